@@ -1,0 +1,215 @@
+//! What the core needs from a driver.
+//!
+//! The core holds no lock while it calls any of these. Every method may be called from any thread,
+//! leaves the thread's current context and capture mode as it found them (`enter` aside), and must
+//! not invalidate a capture on any thread unless its comment says that it may.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use crate::error::{Error, Result, Status};
+
+/// A pointer or integer that belongs to the driver or the caller.
+pub type Raw = usize;
+
+/// `GPULEASE_NO_STREAM`. The core never passes it to a driver.
+pub const NO_STREAM: Raw = usize::MAX;
+
+/// The alignment of every staging block.
+pub const BLOCK_ALIGN: usize = 256;
+
+/// The ways in which drivers differ. Read once, when the backend is opened.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traits {
+    pub name: &'static str,
+    /// A stream's address is its identity, streams cannot be captured and the default context
+    /// never changes, so the core calls neither `identify` nor `capture_id`.
+    pub address_is_identity: bool,
+    /// `describe` takes a reference on the stream, so it may be touched until `forget_stream`.
+    /// The core then synchronises single streams and never calls `synchronize_context`.
+    pub holds_streams: bool,
+    /// `synchronize_context` works. With neither this nor `holds_streams`, every release leaves a
+    /// fence, since there is no other way to learn that the device is done with a value.
+    pub synchronizes_contexts: bool,
+    /// Errors are sticky: once an event reads done, every earlier one of its stream is done too.
+    pub done_implies_earlier: bool,
+    /// A finished event is handed back to `record`; otherwise it goes to `destroy_event` at once.
+    pub reuses_events: bool,
+    /// Handles of a retiring stream are bound to the null stream.
+    pub unbinds_handles: bool,
+}
+
+/// A context and device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ContextInfo {
+    /// What callbacks see as `request.context`.
+    pub handle: Raw,
+    /// What callbacks see as `request.device`.
+    pub device: Raw,
+    /// Tells apart the live contexts of a driver whose default context can change. A new `id` for
+    /// the same `handle` and `device` tells the core that the old context is gone.
+    pub id: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StreamInfo {
+    /// The stream, in the form that the backend prefers: one value for all of its aliases.
+    pub handle: Raw,
+    pub context: ContextInfo,
+    /// False for an out-of-order queue.
+    pub in_order: bool,
+    /// For a per-thread stream, the `sync::thread_token` of the only thread that can name it;
+    /// otherwise 0. On other threads the backend falls back on the legacy stream.
+    pub thread: u64,
+}
+
+/// What `identify` found.
+#[derive(Clone, Copy, Debug)]
+pub enum Sighting {
+    /// The driver's identity for the stream, unique within the backend.
+    Running(u64),
+    /// The stream is being captured, so only its address and the current context are known.
+    Capturing(StreamInfo),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event(pub Raw);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Pending,
+    /// The work has finished, and the host sees its writes.
+    Done,
+    /// The work or the query failed, with this code.
+    Failed(i32),
+    /// The event cannot be looked at while its stream is being captured.
+    Hidden,
+}
+
+/// A chunk of host memory for staging.
+#[derive(Clone, Copy, Debug)]
+pub struct Pinned {
+    /// Aligned to `BLOCK_ALIGN`.
+    pub address: Raw,
+    pub size: usize,
+    /// Whatever else `free_pinned` needs.
+    pub cookie: [Raw; 2],
+}
+
+/// An asynchronous copy between a staging block and device memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    pub host: Raw,
+    /// A device pointer or buffer object.
+    pub device: Raw,
+    pub offset: usize,
+    pub size: usize,
+    pub to_device: bool,
+}
+
+/// Says whether a captured graph, or anything made from it, still exists.
+#[derive(Debug, Default)]
+pub struct GraphLife(AtomicBool);
+
+impl GraphLife {
+    /// Safe on a driver's own thread: it neither blocks nor calls the driver.
+    pub fn end(&self) {
+        self.0.store(true, Ordering::Release);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.0.load(Ordering::Acquire)
+    }
+}
+
+pub trait Driver: Send + Sync {
+    fn traits(&self) -> Traits;
+
+    /// The warm path: two driver queries at most. Initialises the driver if need be.
+    fn identify(&self, stream: Raw) -> Result<Sighting> {
+        Ok(Sighting::Running(stream as u64))
+    }
+
+    /// Called once for a running stream that is new to the core. Initialises the driver if need be.
+    fn describe(&self, stream: Raw) -> Result<StreamInfo>;
+
+    /// Undoes one `describe`.
+    fn forget_stream(&self, _stream: &StreamInfo) {}
+
+    /// Whether the backend's reference is the only one left. Asked with `holds_streams` alone.
+    fn is_abandoned(&self, _stream: &StreamInfo) -> bool {
+        false
+    }
+
+    /// The context of pools and staging on `NO_STREAM`; all zeros where there is none.
+    /// Initialises the driver if need be.
+    fn default_context(&self) -> Result<ContextInfo>;
+
+    /// The core starts to keep things in `context`.
+    fn adopt_context(&self, _context: &ContextInfo) {}
+
+    /// Undoes one `adopt_context`. If `alive` is false the context must not be touched.
+    fn forget_context(&self, _context: &ContextInfo, _alive: bool) {}
+
+    /// False only if the context is known to have been destroyed or reset.
+    fn is_alive(&self, _context: &ContextInfo) -> bool {
+        true
+    }
+
+    /// Makes `context` current, and returns what `leave` needs to undo that.
+    fn enter(&self, _context: &ContextInfo) -> Result<Raw> {
+        Ok(0)
+    }
+
+    fn leave(&self, _entered: Raw) {}
+
+    /// The capture that `stream` is in, by a number that no other capture has. `Capturing` is the
+    /// error where a capture forbids touching the stream or its stand-in, or has been invalidated.
+    fn capture_id(&self, _stream: &StreamInfo) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// Has `life` ended once the graph that `stream` is being captured into is gone.
+    fn watch_graph(&self, _stream: &StreamInfo, _life: Arc<GraphLife>) -> Result<()> {
+        Err(Error::new(Status::Capturing, "this backend cannot follow a graph"))
+    }
+
+    /// Marks all work so far on a stream that is not being captured. `spare` is a finished event of
+    /// the same stream; it is the backend's to reuse, or to dispose of if the call fails.
+    fn record(&self, stream: &StreamInfo, spare: Option<Event>) -> Result<Event>;
+
+    /// Never blocks. `origin` is where the event was recorded; its owner may have destroyed it.
+    fn query(&self, origin: &StreamInfo, event: Event) -> Progress;
+
+    /// Sleeps until the event ends or `limit` passes (`None`: no limit), and returns true; or
+    /// returns false at once if the driver cannot do that, and the core polls.
+    fn sleep_on(&self, _origin: &StreamInfo, _event: Event, _limit: Option<Duration>) -> bool {
+        false
+    }
+
+    /// Orders later work on `stream` after `event` without blocking the host, or returns false if
+    /// that stream cannot wait for it. The core may reuse or destroy the event as soon as it has
+    /// finished, even if `stream` has not reached the wait.
+    fn stream_wait(&self, stream: &StreamInfo, origin: &StreamInfo, event: Event) -> Result<bool>;
+
+    /// The event has finished or failed. Never blocks.
+    fn destroy_event(&self, origin: &StreamInfo, event: Event);
+
+    /// Blocks until the stream's work so far has ended. May break other threads' captures.
+    fn synchronize_stream(&self, stream: &StreamInfo) -> Result<()>;
+
+    /// Blocks until all work in the context has ended. May break other threads' captures.
+    fn synchronize_context(&self, _context: &ContextInfo) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails with `OutOfMemory` where the driver says so. Also called inside a capture.
+    fn alloc_pinned(&self, context: &ContextInfo, size: usize) -> Result<Pinned>;
+
+    /// May block, and may break other threads' captures. After a failure the core tries again.
+    fn free_pinned(&self, context: &ContextInfo, chunk: Pinned) -> Result<()>;
+
+    /// Queues the copy on `stream`, which may be capturing.
+    fn copy(&self, stream: &StreamInfo, transfer: Transfer) -> Result<()>;
+}

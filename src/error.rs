@@ -1,0 +1,86 @@
+//! The one error type: a status, the driver's or callback's own code, and words.
+
+use std::fmt;
+
+/// Why a call failed. The numbers are the C statuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i32)]
+pub enum Status {
+    InvalidArgument = 1,
+    Timeout = 2,
+    OutOfMemory = 3,
+    CallbackFailed = 4,
+    DriverFailed = 5,
+    Unavailable = 6,
+    StaleLease = 7,
+    Deadlock = 8,
+    Capturing = 9,
+    Conflict = 10,
+    Busy = 11,
+    Forked = 12,
+    Internal = 13,
+}
+
+#[derive(Clone, Debug)]
+struct Details {
+    status: Status,
+    code: i32,
+    message: String,
+}
+
+/// Boxed, so that a `Result` stays small on warm paths.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    #[cold]
+    pub fn new(status: Status, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { status, code: 0, message: message.into() }))
+    }
+
+    #[cold]
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Status::InvalidArgument, message)
+    }
+
+    /// The driver function `call` returned `code`.
+    #[cold]
+    pub fn driver(call: &str, code: i32) -> Self {
+        Self::new(Status::DriverFailed, format!("{call} failed with code {code}")).with_code(code)
+    }
+
+    pub fn with_code(mut self, code: i32) -> Self {
+        self.0.code = code;
+        self
+    }
+
+    pub fn with_status(mut self, status: Status) -> Self {
+        self.0.status = status;
+        self
+    }
+
+    /// Puts `subject` in front of the message.
+    #[cold]
+    pub fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
+    }
+
+    pub fn status(&self) -> Status {
+        self.0.status
+    }
+
+    pub fn code(&self) -> i32 {
+        self.0.code
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,117 @@
+//! All synchronisation in the core comes through here, so that loom can replace it.
+
+use std::cell::Cell;
+pub use std::sync::Arc;
+pub use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+pub use primitives::*;
+
+#[cfg(not(loom))]
+mod primitives {
+    pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+    pub(crate) use std::thread_local;
+    use std::time::Duration;
+
+    pub use parking_lot::{Mutex, MutexGuard};
+
+    #[derive(Default)]
+    pub struct Condvar(parking_lot::Condvar);
+
+    impl Condvar {
+        /// Sleeps until notified or until `limit` passes. It may also wake for no reason.
+        pub fn wait<'a, T>(
+            &self,
+            _mutex: &'a Mutex<T>,
+            mut guard: MutexGuard<'a, T>,
+            limit: Option<Duration>,
+        ) -> MutexGuard<'a, T> {
+            match limit {
+                Some(limit) => drop(self.0.wait_for(&mut guard, limit)),
+                None => self.0.wait(&mut guard),
+            }
+            guard
+        }
+
+        pub fn notify_all(&self) {
+            self.0.notify_all();
+        }
+    }
+
+    pub fn sleep(time: Duration) {
+        std::thread::sleep(time);
+    }
+}
+
+#[cfg(loom)]
+mod primitives {
+    use std::time::Duration;
+
+    pub use loom::sync::MutexGuard;
+    pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+    pub(crate) use loom::thread_local;
+
+    #[derive(Default)]
+    pub struct Mutex<T>(loom::sync::Mutex<T>);
+
+    impl<T> Mutex<T> {
+        pub fn new(value: T) -> Self {
+            Self(loom::sync::Mutex::new(value))
+        }
+
+        pub fn lock(&self) -> MutexGuard<'_, T> {
+            self.0.lock().unwrap()
+        }
+    }
+
+    #[derive(Default)]
+    pub struct Condvar(loom::sync::Condvar);
+
+    impl Condvar {
+        /// A model has no clock, so a limited wait ends as soon as another thread has run.
+        pub fn wait<'a, T>(
+            &self,
+            mutex: &'a Mutex<T>,
+            guard: MutexGuard<'a, T>,
+            limit: Option<Duration>,
+        ) -> MutexGuard<'a, T> {
+            if limit.is_none() {
+                return self.0.wait(guard).unwrap();
+            }
+            drop(guard);
+            loom::thread::yield_now();
+            mutex.lock()
+        }
+
+        pub fn notify_all(&self) {
+            self.0.notify_all();
+        }
+    }
+
+    pub fn sleep(_time: Duration) {
+        loom::thread::yield_now();
+    }
+}
+
+/// A number above 0 that never repeats in this process.
+pub fn serial() -> u64 {
+    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+// No destructor, so it can be read from exit handlers and other thread-locals' destructors.
+#[cfg(not(loom))]
+thread_local!(static TOKEN: Cell<u64> = const { Cell::new(0) });
+#[cfg(loom)]
+thread_local!(static TOKEN: Cell<u64> = Cell::new(0));
+
+/// Names the calling thread. Tokens count up from 1 and, unlike thread ids, never come back.
+#[inline]
+pub fn thread_token() -> u64 {
+    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+    TOKEN.with(|token| {
+        if token.get() == 0 {
+            token.set(NEXT.fetch_add(1, Relaxed));
+        }
+        token.get()
+    })
+}
