@@ -1,0 +1,36 @@
+# The install rules. Every installed file finds the others by a relative path, so a prefix can move.
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/gpulease")
+set(generated "${PROJECT_BINARY_DIR}/package")
+
+file(MAKE_DIRECTORY "${generated}")
+file(CREATE_LINK "${gpulease_soname}" "${generated}/libgpulease.so" SYMBOLIC)
+install(PROGRAMS "${gpulease_library}" TYPE LIB)
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/gpulease" TYPE INCLUDE)
+
+configure_package_config_file("${CMAKE_CURRENT_LIST_DIR}/gpulease-config.cmake.in"
+  "${generated}/gpulease-config.cmake"
+  INSTALL_DESTINATION "${package_dir}"
+  PATH_VARS CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR)
+write_basic_package_version_file("${generated}/gpulease-config-version.cmake"
+  COMPATIBILITY SameMajorVersion)
+install(FILES "${generated}/gpulease-config.cmake" "${generated}/gpulease-config-version.cmake"
+  DESTINATION "${package_dir}")
+
+# A wheel cannot hold a link, and would get a second copy of the library in its place. It has
+# licences of its own, in its metadata.
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+
+install(FILES "${generated}/libgpulease.so" TYPE LIB)
+install(FILES "${PROJECT_SOURCE_DIR}/LICENSE-APACHE" "${PROJECT_SOURCE_DIR}/LICENSE-MIT"
+  DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/gpulease")
+
+file(RELATIVE_PATH includedir_from_pc
+  "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+configure_file("${CMAKE_CURRENT_LIST_DIR}/gpulease.pc.in" "${generated}/gpulease.pc" @ONLY)
+install(FILES "${generated}/gpulease.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")

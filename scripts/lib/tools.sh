@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# The tools and downloads that several verbs use, with their pinned versions.
+
+need_rust() {
+  have cargo || [[ ! -x ${CARGO_HOME:-$HOME/.cargo}/bin/cargo ]] ||
+    PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+  have cargo || die "cargo is not on PATH; install Rust with rustup"
+}
+
+need_compilers() {
+  need_commands cmake ninja:ninja-build "${CC:-cc}:gcc" "${CXX:-c++}:g++" nm:binutils
+}
+
+# PoCL and the OpenCL headers. It fails, having printed the command, where they cannot be installed.
+try_opencl() { try_packages pocl-opencl-icd ocl-icd-opencl-dev; }
+
+need_opencl() { try_opencl || exit 1; }
+
+# Sets CUDA_ROOT to a folder with include/, lib/, bin/nvcc and lib/stubs/libcuda.so.
+need_cuda() {
+  need_python
+  need_conda cuda-stub --no-deps 'cuda-driver-dev_linux-64=13.*'
+  cached cuda fill_cuda \
+    'cuda-toolkit[nvcc,nvvm,crt,cudart,cccl,cublas,cusolver,cusparse,cufft]==13.0.2' \
+    'nvidia-cudnn-cu13==9.19.1.2'
+  # shellcheck disable=SC2034 # for the verbs
+  CUDA_ROOT=$CACHE/cuda/nvidia/cu13
+}
+
+fill_cuda() {
+  local root=$1/nvidia/cu13 library
+  python3 -m venv "$1/pip" &&
+    installing "$1/pip/bin/pip" install --no-compile --no-cache-dir --target "$1/wheels" "${@:2}" &&
+    mv "$1/wheels/nvidia" "$1/nvidia" &&
+    mv "$1"/nvidia/cudnn/include/*.h "$root/include" &&
+    mv "$1"/nvidia/cudnn/lib/*.so* "$root/lib" &&
+    install -D "$CACHE"/cuda-stub/targets/*/lib/stubs/libcuda.so "$root/lib/stubs/libcuda.so" ||
+    return
+  # Wheels cannot hold links, so they lack the names that -l and nvcc look for.
+  ln -s lib "$root/lib64"
+  for library in "$root"/lib/*.so.*; do
+    [[ -e ${library%%.so.*}.so ]] || ln -s "${library##*/}" "${library%%.so.*}.so"
+  done
+}
+
+# Sets JAX_VENV, and XLA_INCLUDE_DIR to the folder that holds xla/ffi/api/ffi.h.
+need_jax() {
+  need_venv jax jax==0.10.2 'scikit-build-core>=0.11' 'pytest>=8'
+  JAX_VENV=$CACHE/jax
+  # shellcheck disable=SC2034 # for the verbs
+  XLA_INCLUDE_DIR=$(echo "$JAX_VENV"/lib/python*/site-packages/jaxlib/include)
+}
+
+need_cbindgen() {
+  local version=0.29.4
+  need_rust
+  [[ $(cbindgen --version 2>/dev/null) == "cbindgen $version" ]] || need_crate cbindgen "$version"
+}
