@@ -1,4 +1,4 @@
-#include "threads.h"
+#include "gates.h"
 
 #include <pthread.h>
 #include <stdlib.h>

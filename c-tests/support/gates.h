@@ -1,6 +1,6 @@
 // Gates and threads, with which a test puts events in the order that it wants.
-#ifndef GPULEASE_TESTS_THREADS_H
-#define GPULEASE_TESTS_THREADS_H
+#ifndef GPULEASE_TESTS_GATES_H
+#define GPULEASE_TESTS_GATES_H
 
 #include <stdbool.h>
 
