@@ -28,11 +28,13 @@ else()
   endif()
   cmake_path(SET built NORMALIZE "${target_dir}/$ENV{CARGO_BUILD_TARGET}/release/libgpulease.so")
 
-  # The library is optimised in every kind of build. CUDARC_CUDA_VERSION would change the driver
-  # bindings, and is meant for some other crate if it is set.
+  # The library is optimised in every kind of build, and cargo optimises at link time only when the
+  # cdylib is the sole output. CUDARC_CUDA_VERSION would change the driver bindings, and is meant
+  # for some other crate if it is set.
   set(run_cargo COMMAND "${CMAKE_COMMAND}" -E env --unset=CUDARC_CUDA_VERSION
     --unset=CARGO_BUILD_TARGET
-    "${GPULEASE_CARGO}" build --release --locked --lib --target-dir "${target_dir}" ${target_option})
+    "${GPULEASE_CARGO}" rustc --release --locked --lib --crate-type cdylib
+    --target-dir "${target_dir}" ${target_option})
 endif()
 
 # This runs in every build, since cargo knows best what is out of date. The loader looks for the

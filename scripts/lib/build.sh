@@ -1,15 +1,20 @@
 # shellcheck shell=bash
 # Building the library and CMake trees. Every verb shares one cargo build of the library.
 
+# cargo_library OPTION...: cargo optimises at link time only when the cdylib is the sole output.
+cargo_library() {
+  need_rust
+  need_commands "${CC:-cc}:gcc"
+  cargo rustc --release --locked --lib --crate-type cdylib "$@"
+}
+
 # Sets LIBRARY to the optimised library: $GPULEASE_PREBUILT_LIBRARY, or else cargo's.
 need_library() {
   if [[ -n ${GPULEASE_PREBUILT_LIBRARY:-} ]]; then
     LIBRARY=$(realpath -e "$GPULEASE_PREBUILT_LIBRARY")
     return
   fi
-  need_rust
-  need_commands "${CC:-cc}:gcc"
-  cargo build --release --locked --lib
+  cargo_library
   LIBRARY=$CARGO_TARGET_DIR/release/libgpulease.so
 }
 
@@ -29,4 +34,21 @@ build() {
 # run_ctest TREE OPTION...
 run_ctest() {
   ctest --test-dir "$BUILD/$1" --output-on-failure --no-tests=error --timeout 300 -j "$JOBS" "${@:2}"
+}
+
+# build_wheel LIBRARY FOLDER: packs that library. Sets WHEEL to the one wheel in the folder.
+build_wheel() {
+  need_compilers
+  need_wheel_tools
+  rm -rf "$2"
+  quietly "$WHEEL_TOOLS/pip" wheel --no-build-isolation --no-deps --wheel-dir "$2" \
+    --config-settings "cmake.define.GPULEASE_PREBUILT_LIBRARY=$1" "$ROOT"
+  # shellcheck disable=SC2034 # for the verbs
+  WHEEL=$(echo "$2"/*.whl)
+}
+
+# Sets WHEEL to a wheel for this machine.
+need_wheel() {
+  [[ -n ${LIBRARY:-} ]] || need_library
+  build_wheel "$LIBRARY" "$BUILD/wheel"
 }

@@ -56,3 +56,10 @@ need_cbindgen() {
   need_rust
   [[ $(cbindgen --version 2>/dev/null) == "cbindgen $version" ]] || need_crate cbindgen "$version"
 }
+
+# Sets WHEEL_TOOLS to a folder with pip, auditwheel and patchelf.
+need_wheel_tools() {
+  need_venv wheel-tools scikit-build-core==1.2.1 auditwheel==6.8.2 'patchelf>=0.17'
+  # shellcheck disable=SC2034 # for the verbs
+  WHEEL_TOOLS=$CACHE/wheel-tools/bin
+}
