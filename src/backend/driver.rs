@@ -108,6 +108,14 @@ pub struct Transfer {
     pub to_device: bool,
 }
 
+impl Transfer {
+    /// The destination and the source, where `device` is a pointer.
+    pub fn ends(&self) -> (Raw, Raw) {
+        let device = self.device.wrapping_add(self.offset);
+        if self.to_device { (device, self.host) } else { (self.host, device) }
+    }
+}
+
 /// Says whether a captured graph, or anything made from it, still exists.
 #[derive(Debug, Default)]
 pub struct GraphLife(AtomicBool);

@@ -1,5 +1,21 @@
 //! One trait, and one module per driver: the only place that knows a vendor.
+//!
+//! Opening a backend loads its driver without initialising it. No lock is held meanwhile, since the
+//! caller may be a static constructor, which holds the loader's. A failure is not remembered.
 
 mod driver;
 
 pub use driver::*;
+#[cfg(not(loom))]
+pub use open::*;
+
+#[cfg(not(loom))]
+mod heap;
+#[cfg(not(loom))]
+pub mod host;
+#[cfg(not(loom))]
+mod loader;
+#[cfg(not(loom))]
+mod open;
+#[cfg(not(loom))]
+mod opencl;

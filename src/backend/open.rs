@@ -1,0 +1,41 @@
+//! The process's one instance of each backend.
+
+use once_cell::race::OnceBox;
+
+use super::loader::unavailable;
+use super::opencl::OpenCl;
+use super::{Driver, Raw};
+use crate::error::Result;
+
+/// Threads that race each load the driver, and all get the first one's result.
+fn once<D: Driver>(
+    cell: &'static OnceBox<D>,
+    name: &str,
+    load: fn() -> Result<D>,
+) -> Result<&'static dyn Driver> {
+    match cell.get_or_try_init(|| load().map(Box::new)) {
+        Ok(driver) => Ok(driver),
+        Err(error) => Err(error.about(name)),
+    }
+}
+
+pub fn host() -> &'static dyn Driver {
+    &super::host::HOST
+}
+
+pub fn opencl() -> Result<&'static dyn Driver> {
+    static DRIVER: OnceBox<OpenCl> = OnceBox::new();
+    once(&DRIVER, "OpenCL", OpenCl::load)
+}
+
+pub fn cuda() -> Result<&'static dyn Driver> {
+    Err(unavailable("this build has no CUDA backend"))
+}
+
+pub fn hip() -> Result<&'static dyn Driver> {
+    Err(unavailable("this build has no HIP backend"))
+}
+
+pub fn level_zero(_context: Raw, _device: Raw) -> Result<&'static dyn Driver> {
+    Err(unavailable("this build has no Level Zero backend"))
+}

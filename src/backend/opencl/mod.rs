@@ -1,0 +1,226 @@
+//! OpenCL, through the ICD loader. The backend retains queues and contexts, so their addresses
+//! cannot come back while the core knows them.
+
+mod api;
+mod pinned;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ptr::null;
+use std::time::Duration;
+
+use self::api::{Api, info};
+use super::loader::{Library, call};
+use super::{ContextInfo, Driver, Event, Pinned, Progress, Raw, StreamInfo, Traits, Transfer};
+use crate::error::{Error, Result, Status};
+use crate::sync::Mutex;
+
+pub struct OpenCl {
+    cl: Api,
+    /// The events of our barriers and copies, by queue, oldest first. PoCL aborts when a command
+    /// fails whose event nobody holds, so each is kept until it has ended.
+    commands: Mutex<BTreeMap<Raw, VecDeque<Raw>>>,
+}
+
+impl OpenCl {
+    pub fn load() -> Result<Self> {
+        Ok(Self { cl: Api::load(&Library::open(api::SONAMES)?)?, commands: Mutex::default() })
+    }
+
+    /// Above 0 while pending, 0 when complete, below 0 after a failure.
+    fn status(&self, event: Raw) -> i32 {
+        // SAFETY: the backend or the core holds the event.
+        unsafe { info(self.cl.clGetEventInfo, event, api::EVENT_COMMAND_EXECUTION_STATUS) }
+            .unwrap_or_else(|error| error.code().min(-1))
+    }
+
+    fn wait(&self, event: Raw) -> Result<()> {
+        // SAFETY: the backend or the core holds the event.
+        unsafe { call!(self.cl.clWaitForEvents, 1, &event) }
+    }
+
+    fn release_event(&self, event: Raw) {
+        // SAFETY: the caller owns this reference, and gives it up.
+        unsafe { (self.cl.clReleaseEvent.call)(event) };
+    }
+
+    fn flush(&self, queue: Raw) -> Result<()> {
+        // SAFETY: `describe` retained the queue.
+        unsafe { call!(self.cl.clFlush, queue) }
+    }
+
+    fn keep_until_ended(&self, queue: Raw, event: Raw) {
+        self.release_ended(queue);
+        self.commands.lock().entry(queue).or_default().push_back(event);
+    }
+
+    fn release_ended(&self, queue: Raw) {
+        // An event is out of the table while it is queried, so no other thread can release it.
+        while let Some(event) = self.take_oldest(queue) {
+            if self.status(event) > api::COMPLETE {
+                self.commands.lock().entry(queue).or_default().push_front(event);
+                return;
+            }
+            self.release_event(event);
+        }
+    }
+
+    fn take_oldest(&self, queue: Raw) -> Option<Raw> {
+        let mut commands = self.commands.lock();
+        let oldest = commands.get_mut(&queue)?.pop_front();
+        if oldest.is_none() {
+            commands.remove(&queue);
+        }
+        oldest
+    }
+
+    /// A pending event holds a reference to its queue, so this covers queues that the core has left.
+    fn release_all_ended(&self) {
+        let queues: Vec<Raw> = self.commands.lock().keys().copied().collect();
+        queues.into_iter().for_each(|queue| self.release_ended(queue));
+    }
+}
+
+impl Driver for OpenCl {
+    fn traits(&self) -> Traits {
+        Traits {
+            name: "OpenCL",
+            address_is_identity: true,
+            holds_streams: true,
+            ..Traits::default()
+        }
+    }
+
+    fn describe(&self, queue: Raw) -> Result<StreamInfo> {
+        if queue == 0 {
+            return Err(Error::invalid(
+                "the queue is NULL, and OpenCL has no default queue; \
+                 pass a cl_command_queue or GPULEASE_NO_STREAM",
+            ));
+        }
+        let getter = self.cl.clGetCommandQueueInfo;
+        // SAFETY: the caller keeps its queue alive during the call.
+        unsafe {
+            let handle = info(getter, queue, api::QUEUE_CONTEXT).map_err(|error| {
+                if error.code() != api::INVALID_COMMAND_QUEUE {
+                    return error;
+                }
+                error.with_status(Status::InvalidArgument).about("not an OpenCL queue")
+            })?;
+            let device = info(getter, queue, api::QUEUE_DEVICE)?;
+            let properties: u64 = info(getter, queue, api::QUEUE_PROPERTIES)?;
+            call!(self.cl.clRetainCommandQueue, queue)?;
+            Ok(StreamInfo {
+                handle: queue,
+                context: ContextInfo { handle, device, id: 0 },
+                in_order: properties & api::QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0,
+                thread: 0,
+            })
+        }
+    }
+
+    fn forget_stream(&self, stream: &StreamInfo) {
+        self.release_all_ended();
+        // SAFETY: this is the reference that `describe` took.
+        unsafe { (self.cl.clReleaseCommandQueue.call)(stream.handle) };
+    }
+
+    fn is_abandoned(&self, stream: &StreamInfo) -> bool {
+        // Events can count as references to their queue.
+        self.release_ended(stream.handle);
+        let getter = self.cl.clGetCommandQueueInfo;
+        // SAFETY: `describe` retained the queue.
+        matches!(unsafe { info(getter, stream.handle, api::QUEUE_REFERENCE_COUNT) }, Ok(1_u32))
+    }
+
+    fn default_context(&self) -> Result<ContextInfo> {
+        Ok(ContextInfo::default())
+    }
+
+    fn adopt_context(&self, context: &ContextInfo) {
+        if context.handle != 0 {
+            // SAFETY: the context is that of a retained queue.
+            unsafe { (self.cl.clRetainContext.call)(context.handle) };
+        }
+    }
+
+    fn forget_context(&self, context: &ContextInfo, alive: bool) {
+        if context.handle != 0 && alive {
+            // SAFETY: this is the reference that `adopt_context` took.
+            unsafe { (self.cl.clReleaseContext.call)(context.handle) };
+        }
+    }
+
+    fn record(&self, stream: &StreamInfo, _spare: Option<Event>) -> Result<Event> {
+        let (queue, mut event) = (stream.handle, 0);
+        // SAFETY: `describe` retained the queue.
+        unsafe { call!(self.cl.clEnqueueMarkerWithWaitList, queue, 0, null(), &mut event) }?;
+        // Polling does not flush, and nor does a wait from another queue.
+        self.flush(queue).inspect_err(|_| self.keep_until_ended(queue, event))?;
+        Ok(Event(event))
+    }
+
+    fn query(&self, _origin: &StreamInfo, event: Event) -> Progress {
+        match self.status(event.0) {
+            // The status alone does not make the device's writes visible. This wait is immediate.
+            api::COMPLETE => match self.wait(event.0) {
+                Ok(()) => Progress::Done,
+                Err(error) => Progress::Failed(error.code()),
+            },
+            code @ ..0 => Progress::Failed(code),
+            _ => Progress::Pending,
+        }
+    }
+
+    fn sleep_on(&self, _origin: &StreamInfo, event: Event, limit: Option<Duration>) -> bool {
+        limit.is_none() && self.wait(event.0).is_ok()
+    }
+
+    fn stream_wait(&self, stream: &StreamInfo, origin: &StreamInfo, event: Event) -> Result<bool> {
+        // A wait list cannot cross contexts, and what a failed event does in one is not defined.
+        if stream.context.handle != origin.context.handle || self.status(event.0) < 0 {
+            return Ok(false);
+        }
+        let (queue, mut barrier) = (stream.handle, 0);
+        // SAFETY: `describe` retained the queue, and the core holds the event.
+        unsafe { call!(self.cl.clEnqueueBarrierWithWaitList, queue, 1, &event.0, &mut barrier) }?;
+        self.keep_until_ended(queue, barrier);
+        Ok(true)
+    }
+
+    fn destroy_event(&self, _origin: &StreamInfo, event: Event) {
+        self.release_event(event.0);
+    }
+
+    fn synchronize_stream(&self, stream: &StreamInfo) -> Result<()> {
+        // `clFinish` does not tell of failed work. A marker does, if it was behind that work.
+        let marker = self.record(stream, None);
+        // SAFETY: `describe` retained the queue.
+        let finished = unsafe { call!(self.cl.clFinish, stream.handle) };
+        let Event(marker) = marker?;
+        let status = self.status(marker);
+        self.keep_until_ended(stream.handle, marker);
+        self.release_ended(stream.handle);
+        if status < 0 { Err(Error::driver("work on the queue", status)) } else { finished }
+    }
+
+    fn alloc_pinned(&self, context: &ContextInfo, size: usize) -> Result<Pinned> {
+        pinned::allocate(&self.cl, context, size)
+    }
+
+    fn free_pinned(&self, _context: &ContextInfo, chunk: Pinned) -> Result<()> {
+        // SAFETY: the chunk came from `alloc_pinned`, and the core is done with it.
+        unsafe { pinned::free(&self.cl, chunk) }
+    }
+
+    fn copy(&self, stream: &StreamInfo, transfer: Transfer) -> Result<()> {
+        let Transfer { host, device, offset, size, to_device } = transfer;
+        let copy =
+            if to_device { self.cl.clEnqueueWriteBuffer } else { self.cl.clEnqueueReadBuffer };
+        let (queue, mut event) = (stream.handle, 0);
+        // SAFETY: the block stays leased or fenced until the copy has run; the driver checks the
+        // range of the caller's buffer.
+        unsafe { call!(copy, queue, device, 0, offset, size, host, 0, null(), &mut event) }?;
+        self.keep_until_ended(queue, event);
+        Ok(())
+    }
+}
