@@ -1,21 +1,22 @@
 # shellcheck shell=bash
 # Building the library and CMake trees. Every verb shares one cargo build of the library.
 
-# cargo_library OPTION...: cargo optimises at link time only when the cdylib is the sole output.
+# cargo_library TARGET_DIR RUSTC_OPTION...: sets LIBRARY.
+# Cargo optimises at link time only when the cdylib is the sole output.
 cargo_library() {
   need_rust
   need_commands "${CC:-cc}:gcc"
-  cargo rustc --release --locked --lib --crate-type cdylib "$@"
+  cargo rustc --release --locked --lib --crate-type cdylib --target-dir "$1" -- "${@:2}"
+  LIBRARY=$1/${CARGO_BUILD_TARGET:+$CARGO_BUILD_TARGET/}release/libgpulease.so
 }
 
 # Sets LIBRARY to the optimised library: $GPULEASE_PREBUILT_LIBRARY, or else cargo's.
 need_library() {
   if [[ -n ${GPULEASE_PREBUILT_LIBRARY:-} ]]; then
     LIBRARY=$(realpath -e "$GPULEASE_PREBUILT_LIBRARY")
-    return
+  else
+    cargo_library "$CARGO_TARGET_DIR"
   fi
-  cargo_library
-  LIBRARY=$CARGO_TARGET_DIR/release/libgpulease.so
 }
 
 # configure TREE OPTION...: configures the project, with that library, in $BUILD/TREE.
@@ -23,6 +24,12 @@ configure() {
   need_compilers
   [[ -n ${LIBRARY:-} ]] || need_library
   quietly cmake -S "$ROOT" -B "$BUILD/$1" -G Ninja -DGPULEASE_PREBUILT_LIBRARY="$LIBRARY" "${@:2}"
+}
+
+# configure_tests TREE OPTION...: -O1 compiles quickly and still gives the optimiser's warnings.
+configure_tests() {
+  configure "$1" -DGPULEASE_BUILD_TESTS=ON -DGPULEASE_WERROR=ON -DCMAKE_BUILD_TYPE=Test \
+    -DCMAKE_C_FLAGS_TEST="-O1 -g1" -DCMAKE_CXX_FLAGS_TEST="-O1 -g1" "${@:2}"
 }
 
 # build TREE [TARGET...]
@@ -52,3 +59,5 @@ need_wheel() {
   [[ -n ${LIBRARY:-} ]] || need_library
   build_wheel "$LIBRARY" "$BUILD/wheel"
 }
+
+crate_version() { grep -oPm1 '^version = "\K[^"]+' Cargo.toml; }

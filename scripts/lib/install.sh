@@ -101,6 +101,8 @@ need_conda() { cached "$1" fill_conda "${@:2}"; }
 
 conda_client() { command -v micromamba || command -v mamba || command -v conda; }
 
+have_conda() { conda_client >/dev/null; }
+
 fill_conda() {
   local client
   client=$(conda_client) || die "${*:2} comes from conda-forge; put micromamba, mamba or conda on PATH"

@@ -16,15 +16,19 @@ try_opencl() { try_packages pocl-opencl-icd ocl-icd-opencl-dev; }
 
 need_opencl() { try_opencl || exit 1; }
 
-# Sets CUDA_ROOT to a folder with include/, lib/, bin/nvcc and lib/stubs/libcuda.so.
+# Sets CUDA_ROOT to a folder with include/, lib/ and bin/nvcc. NVIDIA's stub of the driver is not on
+# PyPI, so lib/stubs/libcuda.so is there only on a machine with a conda client.
 need_cuda() {
   need_python
-  need_conda cuda-stub --no-deps 'cuda-driver-dev_linux-64=13.*'
   cached cuda fill_cuda \
     'cuda-toolkit[nvcc,nvvm,crt,cudart,cccl,cublas,cusolver,cusparse,cufft]==13.0.2' \
     'nvidia-cudnn-cu13==9.19.1.2'
-  # shellcheck disable=SC2034 # for the verbs
   CUDA_ROOT=$CACHE/cuda/nvidia/cu13
+  if have_conda; then
+    need_conda cuda-stub --no-deps 'cuda-driver-dev_linux-64=13.*'
+    with_lock cuda install -CD "$CACHE"/cuda-stub/targets/*/lib/stubs/libcuda.so \
+      "$CUDA_ROOT/lib/stubs/libcuda.so"
+  fi
 }
 
 fill_cuda() {
@@ -33,8 +37,7 @@ fill_cuda() {
     installing "$1/pip/bin/pip" install --no-compile --no-cache-dir --target "$1/wheels" "${@:2}" &&
     mv "$1/wheels/nvidia" "$1/nvidia" &&
     mv "$1"/nvidia/cudnn/include/*.h "$root/include" &&
-    mv "$1"/nvidia/cudnn/lib/*.so* "$root/lib" &&
-    install -D "$CACHE"/cuda-stub/targets/*/lib/stubs/libcuda.so "$root/lib/stubs/libcuda.so" ||
+    mv "$1"/nvidia/cudnn/lib/*.so* "$root/lib" ||
     return
   # Wheels cannot hold links, so they lack the names that -l and nvcc look for.
   ln -s lib "$root/lib64"
@@ -57,9 +60,37 @@ need_cbindgen() {
   [[ $(cbindgen --version 2>/dev/null) == "cbindgen $version" ]] || need_crate cbindgen "$version"
 }
 
-# Sets WHEEL_TOOLS to a folder with pip, auditwheel and patchelf.
+# Sets WHEEL_TOOLS to a folder with pip, auditwheel, patchelf and pytest.
 need_wheel_tools() {
-  need_venv wheel-tools scikit-build-core==1.2.1 auditwheel==6.8.2 'patchelf>=0.17'
+  need_venv wheel-tools scikit-build-core==1.2.1 auditwheel==6.8.2 'patchelf>=0.17' 'pytest>=8'
   # shellcheck disable=SC2034 # for the verbs
   WHEEL_TOOLS=$CACHE/wheel-tools/bin
+}
+
+# need_rust_component COMPONENT CARGO_COMMAND
+need_rust_component() {
+  need_rust
+  cargo "$2" --version >/dev/null 2>&1 && return
+  have rustup || die "cargo $2 is missing; install $1 from where this Rust came from"
+  say "missing: $1; installing it with rustup"
+  installing rustup component add "$1"
+}
+
+need_test_packages() {
+  need_python
+  need_opencl
+  need_packages libabsl-dev libze-dev
+}
+
+# The other compilers, and the real runtimes that answer on a machine without a GPU.
+need_vendor_packages() { need_packages clang hipcc libamdhip64-dev libze1; }
+
+# Sets SYSROOT to a root folder with the oldest glibc that the packages support.
+GLIBC_FLOOR=2.28
+need_old_glibc() {
+  local machine
+  machine=$(uname -m)
+  need_conda "glibc-$GLIBC_FLOOR" --no-deps "sysroot_linux-${machine#x86_}=$GLIBC_FLOOR"
+  # shellcheck disable=SC2034 # for the verbs
+  SYSROOT=$CACHE/glibc-$GLIBC_FLOOR/$machine-conda-linux-gnu/sysroot
 }

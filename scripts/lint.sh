@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# Lint the C, C++, shell and Python code and the manual's snippets. --fix rewrites what it can.
+# shellcheck source=scripts/lib/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/lib/common.sh"
+
+case $* in
+  '') fix=false ;;
+  --fix) fix=true ;;
+  *) die "usage: ./dev lint [--fix]" ;;
+esac
+
+# on_files PATTERN... -- COMMAND...: runs the command on the project's files that match, leaving
+# out the generated header and the frozen copies.
+on_files() {
+  local patterns=() files=() file
+  while [[ $1 != -- ]]; do
+    patterns+=("$1")
+    shift
+  done
+  while IFS= read -r -d '' file; do
+    [[ ! -f $file ]] || files+=("$file")
+  done < <(git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}" \
+    ':!include/gpulease/gpulease.h' ':!c-tests/abi/*/include/*')
+  ((${#files[@]} > 0)) || die "no file matches ${patterns[*]}"
+  "${@:2}" "${files[@]}"
+}
+
+lint_clang_format() {
+  local mode=(--dry-run -Werror)
+  ! $fix || mode=(-i)
+  on_files '*.c' '*.h' '*.cc' '*.cpp' '*.hpp' '*.cu' '*.cuh' '*.hip' -- "$tools/clang-format" "${mode[@]}"
+}
+
+lint_shellcheck() { on_files dev .ci/run '*.sh' -- shellcheck; }
+
+lint_ruff() {
+  if $fix; then
+    "$tools/ruff" check --no-cache --fix && "$tools/ruff" format --no-cache
+  else
+    "$tools/ruff" check --no-cache && "$tools/ruff" format --no-cache --diff
+  fi
+}
+
+# JAX's environment has every package that the Python code imports.
+lint_mypy() {
+  on_files '*.py' -- "$tools/mypy" --cache-dir "$BUILD/mypy" --python-executable "$JAX_VENV/bin/python"
+}
+
+lint_snippets() {
+  local mode=()
+  ! $fix || mode=(--fix)
+  "$JAX_VENV/bin/python" -m pytest -q scripts/checks &&
+    on_files '*.md' -- python3 scripts/checks/snippets.py "${mode[@]}"
+}
+
+need_commands git shellcheck
+# Formatters change their minds between versions.
+need_venv lint-tools clang-format==14.0.6 ruff==0.17.8 mypy==2.5.0
+need_jax
+tools=$CACHE/lint-tools/bin
+
+failed=()
+run_linter() { ("lint_${1//-/_}") || failed+=("$1"); }
+for linter in clang-format shellcheck ruff mypy snippets; do
+  stage "lint $linter" run_linter "$linter"
+done
+((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

@@ -1,0 +1,99 @@
+#!/usr/bin/env bash
+# Run the tests. --all adds those that need large downloads. Name stages to run only those.
+# shellcheck source=scripts/lib/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/lib/common.sh"
+
+light_stages=(rustfmt clippy rust library header ctest)
+heavy_stages=(jax packaging sanitize)
+
+test_rustfmt() {
+  need_rust_component rustfmt fmt
+  cargo fmt --all --check
+}
+
+test_clippy() {
+  need_rust_component clippy clippy
+  cargo clippy --locked --all-targets -- -D warnings
+}
+
+test_rust() {
+  need_rust
+  cargo test --locked
+}
+
+test_library() { need_library; }
+
+test_header() { ./dev header --check; }
+
+test_ctest() {
+  local tree=test options=() skip_rules=() status=0
+  need_test_packages
+  if $all; then
+    need_vendor_packages
+    need_cuda
+    need_jax
+    tree=test-all
+    options=(-DGPULEASE_CUDA_ROOT="$CUDA_ROOT" -DGPULEASE_XLA_INCLUDE_DIR="$XLA_INCLUDE_DIR")
+    skip_rules=(--allowed c-tests/allowed-skips.txt)
+  fi
+  configure_tests "$tree" -DGPULEASE_BUILD_EXAMPLES=ON "${options[@]}"
+  build "$tree"
+  run_ctest "$tree" --output-junit "$BUILD/$tree/results.xml" || status=$?
+  python3 scripts/checks/skips.py "$BUILD/$tree/results.xml" "${skip_rules[@]}"
+  return "$status"
+}
+
+test_jax() { ./dev jax; }
+
+test_packaging() {
+  need_opencl
+  need_commands git make pkg-config
+  need_wheel_tools
+  need_library
+  if have_conda; then need_old_glibc; fi
+  ./dev package
+  GPULEASE_LIBRARY=$LIBRARY GPULEASE_SYSROOT=${SYSROOT:-} PATH=$WHEEL_TOOLS:$PATH \
+    "$WHEEL_TOOLS/python" -m pytest -v -rs --durations=3 c-tests/packaging
+}
+
+test_sanitize() { ./dev sanitize; }
+
+# The stages ask again for what they need, and so wait for this or report its failure.
+download_ahead() {
+  need_test_packages
+  need_vendor_packages
+  need_cuda
+  need_jax
+  need_wheel_tools
+}
+
+all=false
+stages=()
+for argument; do
+  if [[ $argument == --all ]]; then
+    all=true
+  elif [[ " ${light_stages[*]} ${heavy_stages[*]} " == *" $argument "* ]]; then
+    stages+=("$argument")
+  else
+    die "usage: ./dev test [--all] [STAGE...]; the stages: ${light_stages[*]} ${heavy_stages[*]}"
+  fi
+done
+if $all && ! have_conda; then
+  say "NVIDIA's driver stub and glibc $GLIBC_FLOOR come from conda-forge, so the tests that use them"
+  say "cannot run until micromamba, mamba or conda is on PATH"
+  [[ -z ${CI:-} ]] || exit 1
+fi
+if ((${#stages[@]} == 0)); then
+  stages=("${light_stages[@]}")
+  need_compilers
+  if $all; then
+    stages+=("${heavy_stages[@]}")
+    download_ahead </dev/null &
+  fi
+fi
+
+for name in "${stages[@]}"; do
+  stage "test $name" "test_$name"
+done
+wait
+say "passed: ${stages[*]}"
