@@ -58,27 +58,29 @@ class CallSite {
   uint32_t per_thread_backends_;
 };
 
-/// Names a backend without opening it: a `GPULEASE_BACKEND_*` kind or, for Level Zero and a
-/// caller's own, an open backend or a function that opens one.
+/// Names a backend without opening it: a `GPULEASE_BACKEND_*` kind or a function that chooses one
+/// or, for Level Zero and a caller's own, an open backend or a function that opens one.
 class Backend {
  public:
+  using Chooser = uint32_t (*)();
   using Opener = gpulease_status (*)(gpulease_backend **out);
 
-  // A template, since the literal 0 of GPULEASE_BACKEND_HOST also converts to both pointers.
+  // A template, since the literal 0 of GPULEASE_BACKEND_HOST also converts to the pointers.
   template <class Kind, std::enable_if_t<std::is_integral_v<Kind>, int> = 0>
   constexpr Backend(Kind kind) noexcept : kind_(static_cast<uint32_t>(kind)) {}
+  constexpr Backend(Chooser chooser) noexcept : chooser_(chooser) {}
   constexpr Backend(gpulease_backend *opened) noexcept : opened_(opened) {}
   constexpr Backend(Opener opener) noexcept : opener_(opener) {}
 
   /// The kind that it was named by; `GPULEASE_BACKEND_HOST` if it was named in another way.
-  constexpr uint32_t kind() const noexcept { return kind_; }
+  uint32_t kind() const { return chooser_ ? chooser_() : kind_; }
 
   /// Checks that the library is as new as this header, and loads the driver.
   GPULEASE_DETAIL_LOCAL Result<gpulease_backend *> open() const {
     gpulease_backend *backend = opened_;
     gpulease_status status = gpulease_check_version(GPULEASE_VERSION);
     if (status == GPULEASE_OK && !backend) {
-      status = opener_ ? opener_(&backend) : gpulease_backend_open(kind_, &backend);
+      status = opener_ ? opener_(&backend) : gpulease_backend_open(kind(), &backend);
     }
     if (status != GPULEASE_OK) return detail::last_error(status);
     return backend;
@@ -86,6 +88,7 @@ class Backend {
 
  private:
   uint32_t kind_ = GPULEASE_BACKEND_HOST;
+  Chooser chooser_ = nullptr;
   gpulease_backend *opened_ = nullptr;
   Opener opener_ = nullptr;
 };

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <gpulease/detail/resource.hpp>
 #include <type_traits>
+#include <utility>
 
 namespace gpulease {
 namespace detail {
@@ -36,6 +37,9 @@ using OutOfMemoryCode = decltype(Tag::out_of_memory_code);
 template <class Tag>
 using CreateForRequest = decltype(Tag::create(std::declval<typename Tag::handle_type *>(),
                                               std::declval<const gpulease_request &>()));
+template <class Tag>
+using ResetForStream = decltype(Tag::reset(std::declval<typename Tag::handle_type>(),
+                                           std::declval<typename Tag::stream_type>()));
 
 }  // namespace detail
 
@@ -44,8 +48,8 @@ using CreateForRequest = decltype(Tag::create(std::declval<typename Tag::handle_
 /// A tag has `handle_type`, `stream_type`, `name`, `backend`, `create(handle_type *)` and
 /// `destroy(handle_type)`. It may have `bind(handle_type, stream_type)`, `reset(handle_type)`,
 /// `share_key()`, `max_handles`, `flags`, `max_concurrent_creates` and `out_of_memory_code`, which
-/// mean what they do in `gpulease_pool_config`. `create` may also take a `const gpulease_request
-/// &`. Callbacks return 0 for success, or nothing, and may throw.
+/// mean what they do in `gpulease_pool_config`. `create` may also take a `gpulease_request`, and
+/// `reset` the borrower's stream. Callbacks return 0 for success, or nothing, and may throw.
 template <class Tag>
 class Pool {
  public:
@@ -65,7 +69,17 @@ class Pool {
                                                      CallSite site = {}) {
     return resource().template lease<Handle>(
         stream, site, [&](gpulease_pool *pool, void *on, gpulease_lease *out) {
-          return gpulease_pool_acquire(pool, on, timeout.nanoseconds(), out);
+          if constexpr (detail::Has<detail::ResetForStream, Tag>::value) {
+            // A callback may borrow too, so the outer stream is put back.
+            void *&noted = borrowing_stream();
+            void *outer = std::exchange(noted, on == GPULEASE_NO_STREAM ? nullptr : on);
+            const gpulease_status status =
+                gpulease_pool_acquire(pool, on, timeout.nanoseconds(), out);
+            noted = outer;
+            return status;
+          } else {
+            return gpulease_pool_acquire(pool, on, timeout.nanoseconds(), out);
+          }
         });
   }
 
@@ -109,7 +123,20 @@ class Pool {
   }
 
   GPULEASE_DETAIL_LOCAL static int32_t reset(void *, void *value) noexcept {
-    return detail::guarded([&] { return Tag::reset(detail::from_value<handle_type>(value)); });
+    const auto handle = detail::from_value<handle_type>(value);
+    return detail::guarded([&] {
+      if constexpr (detail::Has<detail::ResetForStream, Tag>::value) {
+        return Tag::reset(handle, static_cast<stream_type>(borrowing_stream()));
+      } else {
+        return Tag::reset(handle);
+      }
+    });
+  }
+
+  /// The C `reset` is not told the stream, but it runs on the borrower's thread.
+  GPULEASE_DETAIL_LOCAL static void *&borrowing_stream() noexcept {
+    static thread_local void *stream = nullptr;
+    return stream;
   }
 
   GPULEASE_DETAIL_LOCAL static void configure(gpulease_pool_config &config) {

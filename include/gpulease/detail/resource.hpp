@@ -39,7 +39,8 @@ class Resource {
   }
 
   constexpr const Config &config() const noexcept { return config_; }
-  constexpr uint32_t kind() const noexcept { return backend_.kind(); }
+  /// The backend's kind, once open.
+  uint32_t kind() const noexcept { return kind_.load(std::memory_order_relaxed); }
   std::string quoted_tag() const {
     return std::string("\"") + (config_.tag ? config_.tag : "") + '"';
   }
@@ -113,6 +114,7 @@ class Resource {
       fail(result, status);
       return nullptr;
     }
+    kind_.store(backend_.kind(), std::memory_order_relaxed);
     wants_sites_.store(gpulease_wants_call_sites() != 0, std::memory_order_relaxed);
     Handle *first = nullptr;
     if (handle_.compare_exchange_strong(first, mine, std::memory_order_acq_rel)) return mine;
@@ -122,6 +124,7 @@ class Resource {
   }
 
   std::atomic<Handle *> handle_{nullptr};
+  std::atomic<uint32_t> kind_{GPULEASE_BACKEND_HOST};
   std::atomic<bool> wants_sites_{false};
   Backend backend_;
   Config config_;
