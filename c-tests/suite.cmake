@@ -11,7 +11,7 @@ function(gpulease_test_settings target)
 endfunction()
 
 add_library(gpulease_harness STATIC EXCLUDE_FROM_ALL)
-foreach(part checks gates runner)
+foreach(part callbacks checks gates resource rig runner)
   target_sources(gpulease_harness PRIVATE "${CMAKE_CURRENT_LIST_DIR}/support/${part}.c")
 endforeach()
 target_include_directories(gpulease_harness PUBLIC "${CMAKE_CURRENT_LIST_DIR}/support")

@@ -1,0 +1,264 @@
+#include "resource.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "callbacks.h"
+
+enum { MAX_RESOURCES = 64 };
+
+static resource resources[MAX_RESOURCES];
+static unsigned resource_count;
+
+static void *handle_of(const resource *subject) {
+  if (subject->pool != NULL) return subject->pool;
+  if (subject->lock != NULL) return subject->lock;
+  if (subject->staging != NULL) return subject->staging;
+  return subject->cache;
+}
+
+static void close_all(void) {
+  for (unsigned i = 0; i < resource_count; i++) {
+    test_note("closing %s", resources[i].tag);
+    if (handle_of(&resources[i]) != NULL) CHECK_OK(close_resource(&resources[i]));
+  }
+  for (unsigned i = 0; i < resource_count; i++) {
+    test_note("counting the values of %s", resources[i].tag);
+    CHECK_EQ(resources[i].alive, 0);
+  }
+}
+
+static resource *new_resource(const char *tag) {
+  // The rig is torn down after the resources are closed, so it is set up first.
+  fx();
+  if (resource_count == 0) test_defer(close_all);
+  CHECK(resource_count < MAX_RESOURCES);
+  resource *made = &resources[resource_count++];
+  if (tag == NULL) {
+    snprintf(made->tag, sizeof made->tag, "subject-%02u", resource_count);
+  } else {
+    snprintf(made->tag, sizeof made->tag, "%s", tag);
+  }
+  return made;
+}
+
+resource *open_pool(gpulease_pool_config config) {
+  resource *made = new_resource(config.tag);
+  config.struct_size = sizeof config;
+  config.tag = made->tag;
+  config.backend = fx()->backend;
+  config.user = made;
+  config.create = create_thing;
+  config.destroy = destroy_thing;
+  config.bind = bind_thing;
+  config.reset = reset_thing;
+  made->config.pool = config;
+  CHECK_OK(gpulease_pool_open(&config, &made->pool));
+  return made;
+}
+
+resource *open_lock(uint32_t mode) {
+  resource *made = new_resource(NULL);
+  made->config.lock = (gpulease_lock_config){.struct_size = sizeof(gpulease_lock_config),
+                                             .tag = made->tag,
+                                             .backend = fx()->backend,
+                                             .mode = mode};
+  CHECK_OK(gpulease_lock_open(&made->config.lock, &made->lock));
+  return made;
+}
+
+resource *open_staging(size_t max_bytes) {
+  resource *made = new_resource(NULL);
+  gpulease_staging_config *config = &made->config.staging;
+  config->struct_size = sizeof *config;
+  config->tag = made->tag;
+  config->backend = fx()->backend;
+  config->max_bytes = max_bytes;
+  CHECK_OK(gpulease_staging_open(config, &made->staging));
+  return made;
+}
+
+resource *open_cache(gpulease_cache_config config) {
+  resource *made = new_resource(config.tag);
+  made->config.cache = (gpulease_cache_config){
+      .struct_size = sizeof config,
+      .tag = made->tag,
+      .backend = fx()->backend,
+      .user = made,
+      .create = create_thing,
+      .destroy = destroy_thing,
+      .max_entries = config.max_entries,
+      .flags = config.flags,
+      .max_concurrent_creates = config.max_concurrent_creates,
+      .out_of_memory_code = config.out_of_memory_code,
+  };
+  CHECK_OK(gpulease_cache_open(&made->config.cache, &made->cache));
+  return made;
+}
+
+void *open_again(resource *subject) {
+  resource again = {0};
+  if (subject->pool != NULL) CHECK_OK(gpulease_pool_open(&subject->config.pool, &again.pool));
+  if (subject->lock != NULL) CHECK_OK(gpulease_lock_open(&subject->config.lock, &again.lock));
+  if (subject->cache != NULL) CHECK_OK(gpulease_cache_open(&subject->config.cache, &again.cache));
+  if (subject->staging != NULL) {
+    CHECK_OK(gpulease_staging_open(&subject->config.staging, &again.staging));
+  }
+  return handle_of(&again);
+}
+
+gpulease_status close_again(resource *subject, void *handle) {
+  if (subject->pool != NULL) return gpulease_pool_close(handle);
+  if (subject->lock != NULL) return gpulease_lock_close(handle);
+  if (subject->staging != NULL) return gpulease_staging_close(handle);
+  return gpulease_cache_close(handle);
+}
+
+gpulease_status close_resource(resource *subject) {
+  gpulease_status status = close_again(subject, handle_of(subject));
+  if (status == GPULEASE_OK) {
+    subject->pool = NULL;
+    subject->lock = NULL;
+    subject->staging = NULL;
+    subject->cache = NULL;
+  }
+  return status;
+}
+
+resource *open_kind(resource_kind kind) {
+  switch (kind) {
+    case FREE_POOL:
+      return open_pool((gpulease_pool_config){0});
+    case CAPPED_POOL:
+      return open_pool((gpulease_pool_config){.max_handles = 1});
+    case STREAM_WAITS_POOL:
+      return open_pool(
+          (gpulease_pool_config){.max_handles = 1, .flags = GPULEASE_POOL_STREAM_WAITS});
+    case PLAIN_LOCK:
+      return open_lock(GPULEASE_LOCK_PLAIN);
+    case STREAM_WAITS_LOCK:
+      return open_lock(GPULEASE_LOCK_STREAM_WAITS);
+    case HOST_WAITS_LOCK:
+      return open_lock(GPULEASE_LOCK_HOST_WAITS);
+    case STAGING:
+      return open_staging(ITEM);
+    case SHARED_CACHE:
+      return open_cache((gpulease_cache_config){0});
+    case BOUNDED_CACHE:
+      return open_cache((gpulease_cache_config){.max_entries = 1});
+    case EXCLUSIVE_CACHE:
+      return open_cache((gpulease_cache_config){.flags = GPULEASE_CACHE_EXCLUSIVE});
+    default:
+      FAIL("%d is not one kind", kind);
+  }
+}
+
+resource *open_next(unsigned kinds, unsigned *kind) {
+  static const char *const names[] = {
+      "pool with no cap", "capped pool", "stream-waits pool", "plain lock",    "stream-waits lock",
+      "host-waits lock",  "staging",     "shared cache",      "bounded cache", "exclusive cache"};
+  for (unsigned bit = 0; bit < sizeof names / sizeof *names; bit++) {
+    if (1u << bit <= *kind || (kinds & 1u << bit) == 0) continue;
+    *kind = 1u << bit;
+    test_note("%s", names[bit]);
+    return open_kind((resource_kind)*kind);
+  }
+  return NULL;
+}
+
+gpulease_status acquire(resource *subject, uint64_t item, void *stream, int64_t timeout,
+                        gpulease_lease *out) {
+  if (subject->pool != NULL) return gpulease_pool_acquire(subject->pool, stream, timeout, out);
+  if (subject->lock != NULL) {
+    return gpulease_lock_acquire(subject->lock, (void *)(uintptr_t)item, stream, timeout, out);
+  }
+  if (subject->staging != NULL) {
+    return gpulease_staging_acquire(subject->staging, item, stream, timeout, out);
+  }
+  return gpulease_cache_acquire(subject->cache, &item, sizeof item, NULL, stream, timeout, out);
+}
+
+gpulease_status erase(resource *subject, uint64_t key) {
+  return gpulease_cache_erase(subject->cache, &key, sizeof key);
+}
+
+gpulease_stats stats_of(resource *subject) {
+  gpulease_stats stats = {.struct_size = sizeof stats};
+  if (subject->pool != NULL) CHECK_OK(gpulease_pool_stats(subject->pool, &stats));
+  if (subject->lock != NULL) CHECK_OK(gpulease_lock_stats(subject->lock, &stats));
+  if (subject->staging != NULL) CHECK_OK(gpulease_staging_stats(subject->staging, &stats));
+  if (subject->cache != NULL) CHECK_OK(gpulease_cache_stats(subject->cache, &stats));
+  return stats;
+}
+
+gpulease_lease take_at(const char *file, int line, resource *subject, uint64_t item, void *stream,
+                       int64_t timeout) {
+  gpulease_lease lease;
+  test_status(file, line, "acquire", acquire(subject, item, stream, timeout, &lease), GPULEASE_OK);
+  return lease;
+}
+
+void refused_at(const char *file, int line, resource *subject, uint64_t item, void *stream,
+                int64_t timeout, gpulease_status status) {
+  gpulease_lease lease;
+  memset(&lease, 0x5a, sizeof lease);
+  test_status(file, line, "acquire", acquire(subject, item, stream, timeout, &lease), status);
+  if (!is_zeroed(&lease)) test_fail(file, line, "a failed acquire did not zero the lease");
+  test_message(file, line, subject->tag);
+}
+
+void *give_back(gpulease_lease lease) {
+  void *value = lease.value;
+  CHECK_OK(gpulease_release(&lease));
+  return value;
+}
+
+bool is_zeroed(const gpulease_lease *lease) {
+  static const gpulease_lease zeroed;
+  return memcmp(lease, &zeroed, sizeof zeroed) == 0;
+}
+
+stalled_use stall_under(resource *subject, const gpulease_lease *lease, void *stream) {
+  stalled_use use = {.value = lease->value, .stall = fx()->stall(stream)};
+  use.work = queue_job(stream);
+  if (subject->pool != NULL || subject->cache != NULL) ((thing *)use.value)->last_use = use.work;
+  return use;
+}
+
+stalled_use use_and_stall(resource *subject, uint64_t item, void *stream) {
+  gpulease_lease lease = TAKE(subject, item, stream);
+  stalled_use use = stall_under(subject, &lease, stream);
+  give_back(lease);
+  return use;
+}
+
+static void run_asker(void *argument) {
+  asker *who = argument;
+  who->status = acquire(who->subject, who->item, who->stream, FOREVER, &who->lease);
+  if (who->status == GPULEASE_OK) return;
+  who->code = gpulease_last_error_code();
+  test_message(__FILE__, __LINE__, who->subject->tag);
+}
+
+void ask(asker *who, resource *subject, uint64_t item, void *stream) {
+  *who = (asker){.subject = subject, .item = item, .stream = stream};
+  who->thread = thread_start(run_asker, who);
+}
+
+void ask_and_block(asker *who, resource *subject, uint64_t item, void *stream) {
+  ask(who, subject, item, stream);
+  if (!thread_blocks(who->thread)) {
+    FAIL("the acquire gave %s without waiting", gpulease_status_name(answer(who)));
+  }
+}
+
+gpulease_status answer(asker *who) {
+  thread_join(who->thread);
+  return who->status;
+}
+
+void *answer_and_release(asker *who) {
+  CHECK_OK(answer(who));
+  return give_back(who->lease);
+}

@@ -1,0 +1,149 @@
+// The four resources behind one interface, with callbacks that keep records and check their use.
+//
+// When the test's body returns, each resource is closed, and every value that it created must have
+// been destroyed exactly once.
+#ifndef GPULEASE_TESTS_RESOURCE_H
+#define GPULEASE_TESTS_RESOURCE_H
+
+#include <stdatomic.h>
+
+#include "rig.h"
+
+typedef enum { CREATE, DESTROY, BIND, RESET, CALLBACK_KINDS } callback_kind;
+typedef struct resource resource;
+
+// A pool's handle or a cache's value. It can still be read after it has been destroyed.
+typedef struct thing {
+  resource *maker;
+  gpulease_request request;  // `key` is no longer valid
+  uint64_t key;              // its first 8 bytes
+  int device;                // whose context every callback checks to be current; -1: none
+  void *bound;               // the stream of the last bind
+  unsigned calls[CALLBACK_KINDS];
+  int mode;            // for a holder to change; reset makes it 0
+  job last_use;        // if set, destroy checks that it is done
+  atomic_int holders;  // for holders to count themselves; destroy checks that it is 0
+  struct thing *next;
+} thing;
+
+struct resource {
+  char tag[32];
+  // One of these is set, until the resource is closed.
+  gpulease_pool *pool;
+  gpulease_lock *lock;
+  gpulease_staging *staging;
+  gpulease_cache *cache;
+  union {
+    gpulease_pool_config pool;
+    gpulease_lock_config lock;
+    gpulease_staging_config staging;
+    gpulease_cache_config cache;
+  } config;
+
+  atomic_uint calls[CALLBACK_KINDS];  // that have begun
+  atomic_int alive;                   // values created and not destroyed
+  // The next such callback waits at this gate, and then returns this code.
+  test_gate *_Atomic hold_next[CALLBACK_KINDS];
+  _Atomic int32_t fail_next[CALLBACK_KINDS];
+  // Runs in every callback. What it returns, unless 0, the callback returns.
+  int32_t (*hook)(callback_kind kind, thing *value);
+  bool frees_things;  // at destroy, for tests that watch memory
+  thing *_Atomic things;
+};
+
+// Each fills in the size, the callbacks, and the tag and backend unless they are given.
+resource *open_pool(gpulease_pool_config config);
+resource *open_lock(uint32_t mode);
+resource *open_staging(size_t max_bytes);
+resource *open_cache(gpulease_cache_config config);
+// Opens it once more, and returns the handle.
+void *open_again(resource *subject);
+gpulease_status close_resource(resource *subject);
+// Closes a handle from open_again.
+gpulease_status close_again(resource *subject, void *handle);
+
+// Every way of setting a resource up, as bits. The bounded ones have room for one of ITEM.
+typedef enum {
+  FREE_POOL = 1,
+  CAPPED_POOL = 2,
+  STREAM_WAITS_POOL = 4,
+  PLAIN_LOCK = 8,
+  STREAM_WAITS_LOCK = 16,
+  HOST_WAITS_LOCK = 32,
+  STAGING = 64,
+  SHARED_CACHE = 128,
+  BOUNDED_CACHE = 256,
+  EXCLUSIVE_CACHE = 512,
+
+  POOLS = FREE_POOL | CAPPED_POOL | STREAM_WAITS_POOL,
+  LOCKS = PLAIN_LOCK | STREAM_WAITS_LOCK | HOST_WAITS_LOCK,
+  CACHES = SHARED_CACHE | BOUNDED_CACHE | EXCLUSIVE_CACHE,
+  ALL_KINDS = POOLS | LOCKS | STAGING | CACHES,
+  // After a release, the host waits for the fence; or the next stream does.
+  HOST_WAITERS = CAPPED_POOL | HOST_WAITS_LOCK | STAGING,
+  STREAM_WAITERS = STREAM_WAITS_POOL | STREAM_WAITS_LOCK | EXCLUSIVE_CACHE,
+  ONE_HOLDER = HOST_WAITERS | STREAM_WAITERS | PLAIN_LOCK,
+} resource_kind;
+
+resource *open_kind(resource_kind kind);
+// Opens the next of `kinds` after `*kind`, names it in failures and returns it; or returns NULL.
+resource *open_next(unsigned kinds, unsigned *kind);
+#define FOR_EACH(subject, kinds)                    \
+  for (unsigned kind = 0, once = 1; once; once = 0) \
+    for (resource * subject; (subject = open_next(kinds, &kind)) != NULL;)
+
+// An item is a lock's object, a block's size or a cache's 8-byte key. Pools ignore it.
+enum { ITEM = 4096, OTHER_ITEM = 2048 };
+gpulease_status acquire(resource *subject, uint64_t item, void *stream, int64_t timeout,
+                        gpulease_lease *out);
+gpulease_status erase(resource *subject, uint64_t key);
+gpulease_stats stats_of(resource *subject);
+
+// These fail the test, at the caller's line, unless they succeed. TAKE_NOW must not have to wait.
+#define TAKE(subject, item, stream) take_at(__FILE__, __LINE__, subject, item, stream, FOREVER)
+#define TAKE_NOW(subject, item, stream) take_at(__FILE__, __LINE__, subject, item, stream, 0)
+// Acquires and releases, and gives the value.
+#define USE(subject, item, stream) give_back(TAKE(subject, item, stream))
+#define USE_NOW(subject, item, stream) give_back(TAKE_NOW(subject, item, stream))
+// Checks that an acquire fails with `status`, zeroes the lease and names the tag.
+#define CHECK_REFUSED(subject, item, stream, timeout, status) \
+  refused_at(__FILE__, __LINE__, subject, item, stream, timeout, status)
+#define CHECK_MUST_WAIT(subject, item, stream) \
+  CHECK_REFUSED(subject, item, stream, 0, GPULEASE_TIMEOUT)
+
+gpulease_lease take_at(const char *file, int line, resource *subject, uint64_t item, void *stream,
+                       int64_t timeout);
+void refused_at(const char *file, int line, resource *subject, uint64_t item, void *stream,
+                int64_t timeout, gpulease_status status);
+void *give_back(gpulease_lease lease);
+bool is_zeroed(const gpulease_lease *lease);
+
+// A lease that has been released while its stream's work on the value is stalled.
+typedef struct {
+  void *value;
+  void *stall;
+  job work;
+} stalled_use;
+stalled_use use_and_stall(resource *subject, uint64_t item, void *stream);
+// The same for a lease that is still out.
+stalled_use stall_under(resource *subject, const gpulease_lease *lease, void *stream);
+
+// An acquire that waits for ever, on a thread of its own.
+typedef struct {
+  resource *subject;
+  uint64_t item;
+  void *stream;
+  test_thread *thread;
+  gpulease_status status;
+  int32_t code;
+  gpulease_lease lease;
+} asker;
+void ask(asker *who, resource *subject, uint64_t item, void *stream);
+// Also checks that it blocks.
+void ask_and_block(asker *who, resource *subject, uint64_t item, void *stream);
+// Waits for the acquire to return, and gives its status.
+gpulease_status answer(asker *who);
+// Waits for the acquire to succeed, releases its lease and gives the value.
+void *answer_and_release(asker *who);
+
+#endif
