@@ -3,11 +3,19 @@
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib/common.sh"
 
-case $* in
-  '') fix=false ;;
-  --fix) fix=true ;;
-  *) die "usage: ./dev lint [--fix]" ;;
-esac
+linters=(clang-format shellcheck ruff mypy snippets)
+fix=false
+chosen=()
+for argument; do
+  if [[ $argument == --fix ]]; then
+    fix=true
+  elif is_one_of "$argument" "${linters[@]}"; then
+    chosen+=("$argument")
+  else
+    die "usage: ./dev lint [--fix] [LINTER...]; the linters: ${linters[*]}"
+  fi
+done
+((${#chosen[@]} > 0)) || chosen=("${linters[@]}")
 
 # on_files PATTERN... -- COMMAND...: runs the command on the project's files that match, leaving
 # out the generated header and the frozen copies.
@@ -53,15 +61,13 @@ lint_snippets() {
     on_files '*.md' -- python3 scripts/checks/snippets.py "${mode[@]}"
 }
 
-need_commands git shellcheck
-# Formatters change their minds between versions.
-need_venv lint-tools clang-format==14.0.6 ruff==0.17.8 mypy==2.5.0
+need_lint_tools
 need_jax
 tools=$CACHE/lint-tools/bin
 
 failed=()
 run_linter() { ("lint_${1//-/_}") || failed+=("$1"); }
-for linter in clang-format shellcheck ruff mypy snippets; do
+for linter in "${chosen[@]}"; do
   stage "lint $linter" run_linter "$linter"
 done
 ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

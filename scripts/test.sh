@@ -43,17 +43,18 @@ test_ctest() {
   return "$status"
 }
 
-test_jax() { ./dev jax; }
+test_jax() { ./dev jax --cuda; }
 
 test_packaging() {
   need_opencl
   need_commands git make pkg-config
-  need_wheel_tools
+  need_bazel
+  need_build_backend
   need_library
   if have_conda; then need_old_glibc; fi
   ./dev package
-  GPULEASE_LIBRARY=$LIBRARY GPULEASE_SYSROOT=${SYSROOT:-} PATH=$WHEEL_TOOLS:$PATH \
-    "$WHEEL_TOOLS/python" -m pytest -v -rs --durations=3 c-tests/packaging
+  GPULEASE_LIBRARY=$LIBRARY GPULEASE_SYSROOT=${SYSROOT:-} GPULEASE_BUILD_BACKEND=$BUILD_BACKEND \
+    PATH=$WHEEL_TOOLS:$PATH "$WHEEL_TOOLS/python" -m pytest -v -rs --durations=3 c-tests/packaging
 }
 
 test_sanitize() { ./dev sanitize; }
@@ -64,7 +65,9 @@ download_ahead() {
   need_vendor_packages
   need_cuda
   need_jax
-  need_wheel_tools
+  need_build_backend
+  need_bazel
+  need_lint_tools
 }
 
 all=false
@@ -72,7 +75,7 @@ stages=()
 for argument; do
   if [[ $argument == --all ]]; then
     all=true
-  elif [[ " ${light_stages[*]} ${heavy_stages[*]} " == *" $argument "* ]]; then
+  elif is_one_of "$argument" "${light_stages[@]}" "${heavy_stages[@]}"; then
     stages+=("$argument")
   else
     die "usage: ./dev test [--all] [STAGE...]; the stages: ${light_stages[*]} ${heavy_stages[*]}"
@@ -89,11 +92,12 @@ if ((${#stages[@]} == 0)); then
   if $all; then
     stages+=("${heavy_stages[@]}")
     download_ahead </dev/null &
+    # An installation is not left half done, nor running behind the prompt.
+    trap wait EXIT
   fi
 fi
 
 for name in "${stages[@]}"; do
   stage "test $name" "test_$name"
 done
-wait
 say "passed: ${stages[*]}"

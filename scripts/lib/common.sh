@@ -8,7 +8,7 @@ CACHE=$(realpath -m "${GPULEASE_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/gpule
 JOBS=${GPULEASE_JOBS:-$(nproc)}
 export CARGO_BUILD_JOBS=$JOBS CMAKE_BUILD_PARALLEL_LEVEL=$JOBS
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$ROOT/target}")
-export CARGO_TARGET_DIR
+export CARGO_TARGET_DIR CARGO_NET_RETRY=${CARGO_NET_RETRY:-10}
 cd "$ROOT"
 
 say() { printf 'dev: %s\n' "$*" >&2; }
@@ -16,6 +16,15 @@ say() { printf 'dev: %s\n' "$*" >&2; }
 die() {
   say "$@"
   exit 1
+}
+
+# is_one_of WORD CHOICE...
+is_one_of() {
+  local choice
+  for choice in "${@:2}"; do
+    [[ $1 != "$choice" ]] || return 0
+  done
+  return 1
 }
 
 # stage TITLE COMMAND...: runs the command under a heading, and says how long it took.

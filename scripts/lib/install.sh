@@ -12,6 +12,17 @@ installing() {
   quietly "$@"
 }
 
+# retrying COMMAND...: downloads fail now and then, so the command has three tries.
+retrying() {
+  local pause
+  for pause in 2 10; do
+    "$@" && return
+    say "trying again in $pause s"
+    sleep "$pause"
+  done
+  "$@"
+}
+
 # with_lock NAME COMMAND...
 with_lock() {
   mkdir -p "$CACHE/locks"
@@ -24,7 +35,7 @@ with_lock() {
 # try_packages PACKAGE...: installs the Debian packages that are missing. Where it may not, it
 # prints the command and fails.
 try_packages() {
-  local package missing=() sudo=()
+  local package missing=() sudo=
   if ! have dpkg-query; then
     say "this system has no dpkg; going on as if it had the equivalents of: $*"
     return 0
@@ -36,16 +47,22 @@ try_packages() {
   ((${#missing[@]} > 0)) || return 0
 
   say "missing Debian packages: ${missing[*]}"
-  ((EUID == 0)) || sudo=(sudo)
+  ((EUID == 0)) || sudo='sudo '
   if ! may_install || ! can_be_root; then
     say "cannot install them from here. Run:"
-    echo "  ${sudo:+sudo }apt-get update && ${sudo:+sudo }apt-get install -y --no-install-recommends ${missing[*]}" >&2
+    echo "  ${sudo}apt-get update && ${sudo}apt-get install -y --no-install-recommends ${missing[*]}" >&2
     return 1
   fi
   say "installing them"
-  with_lock apt quietly "${sudo[@]}" apt-get update &&
-    with_lock apt quietly "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-      apt-get install -y -o DPkg::Lock::Timeout=600 --no-install-recommends "${missing[@]}"
+  with_lock apt retrying apt_install "${missing[@]}"
+}
+
+apt_install() {
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -o Acquire::Retries=3)
+  ((EUID == 0)) || apt=(sudo "${apt[@]}")
+  # The packages may well come from another source than one that cannot be updated.
+  quietly "${apt[@]}" update || true
+  quietly "${apt[@]}" install -y -o DPkg::Lock::Timeout=600 --no-install-recommends "$@"
 }
 
 can_be_root() {
@@ -77,10 +94,11 @@ fill_cache() {
   local folder=$CACHE/$1 recipe=${*:2}
   [[ -f $folder/.recipe && $(<"$folder/.recipe") == "$recipe" ]] && return 0
   say "missing: $1; installing ${*:3} in $folder"
-  rm -rf "$folder"
-  "$2" "$folder" "${@:3}" || return
+  retrying fill_afresh "$2" "$folder" "${@:3}" || return
   echo "$recipe" >"$folder/.recipe"
 }
+
+fill_afresh() { rm -rf "$2" && "$@"; }
 
 need_python() {
   python3 -c 'import ensurepip, venv' 2>/dev/null || need_packages python3 python3-venv

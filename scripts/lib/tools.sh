@@ -67,6 +67,22 @@ need_wheel_tools() {
   WHEEL_TOOLS=$CACHE/wheel-tools/bin
 }
 
+# Sets BUILD_BACKEND to a folder of wheels, from which pip can fill an isolated build offline.
+need_build_backend() {
+  need_wheel_tools
+  cached build-backend fill_wheels 'scikit-build-core>=0.11'
+  # shellcheck disable=SC2034 # for the verbs
+  BUILD_BACKEND=$CACHE/build-backend
+}
+
+fill_wheels() { installing "$WHEEL_TOOLS/pip" download --dest "$1" "${@:2}"; }
+
+need_lint_tools() {
+  need_commands git shellcheck
+  # Formatters change their minds between versions.
+  need_venv lint-tools clang-format==14.0.6 ruff==0.17.8 mypy==2.5.0
+}
+
 # need_rust_component COMPONENT CARGO_COMMAND
 need_rust_component() {
   need_rust
@@ -94,3 +110,5 @@ need_old_glibc() {
   # shellcheck disable=SC2034 # for the verbs
   SYSROOT=$CACHE/glibc-$GLIBC_FLOOR/$machine-conda-linux-gnu/sysroot
 }
+
+need_bazel() { need_packages bazel-bootstrap bazel-rules-java; }

@@ -1,0 +1,45 @@
+"""Running commands as a user would, away from the checkout."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+CHECKOUT = HERE.parents[1]
+
+
+def attempt(
+    *command: str | Path, cwd: Path | None = None, **variables: str | Path
+) -> subprocess.CompletedProcess[str]:
+    """Run a command without this process's settings for ./dev, and with `variables`."""
+    environment: dict[str, str | Path] = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("GPULEASE_", "CARGO_TARGET_DIR", "LD_LIBRARY_PATH", "PYTHONPATH"))
+    }
+    return subprocess.run(
+        command,
+        cwd=cwd or "/",
+        env=environment | variables,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=900,
+        check=False,
+    )
+
+
+def run(*command: str | Path, cwd: Path | None = None, **variables: str | Path) -> str:
+    """As `attempt`, for a command that must succeed. Return its output."""
+    done = attempt(*command, cwd=cwd, **variables)
+    assert done.returncode == 0, f"{command} gave {done.returncode}\n{done.stdout}{done.stderr}"
+    return done.stdout.strip()
+
+
+def copy_of(project: str, folder: Path) -> Path:
+    return Path(shutil.copytree(HERE / project, folder / project))
+
+
+def only(folder: Path, pattern: str) -> Path:
+    (found,) = folder.glob(pattern)
+    return found

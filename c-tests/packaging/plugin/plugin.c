@@ -1,0 +1,15 @@
+// Every build of this plugin wants the same lock.
+#include <gpulease/gpulease.h>
+
+static gpulease_lease held;
+
+const char *take(void) {
+  const gpulease_lock_config config = {.struct_size = sizeof config, .tag = "shared \"kernel\" é"};
+  gpulease_lock *lock;
+  gpulease_status status = gpulease_lock_open(&config, &lock);
+  if (status == GPULEASE_OK)
+    status = gpulease_lock_acquire(lock, NULL, GPULEASE_NO_STREAM, 0, &held);
+  return gpulease_status_name(status);
+}
+
+const char *give_back(void) { return gpulease_status_name(gpulease_release(&held)); }
