@@ -43,7 +43,7 @@ lint_shellcheck() { on_files dev .ci/run '*.sh' -- shellcheck; }
 
 lint_ruff() {
   if $fix; then
-    "$tools/ruff" check --no-cache --fix && "$tools/ruff" format --no-cache
+    "$tools/ruff" format --no-cache && "$tools/ruff" check --no-cache --fix
   else
     "$tools/ruff" check --no-cache && "$tools/ruff" format --no-cache --diff
   fi

@@ -13,7 +13,7 @@ def attempt(
     *command: str | Path, cwd: Path | None = None, **variables: str | Path
 ) -> subprocess.CompletedProcess[str]:
     """Run a command without this process's settings for ./dev, and with `variables`."""
-    environment: dict[str, str | Path] = {
+    environment = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(("GPULEASE_", "CARGO_TARGET_DIR", "LD_LIBRARY_PATH", "PYTHONPATH"))
@@ -21,7 +21,7 @@ def attempt(
     return subprocess.run(
         command,
         cwd=cwd or "/",
-        env=environment | variables,
+        env=environment | {name: str(value) for name, value in variables.items()},
         capture_output=True,
         encoding="utf-8",
         timeout=900,

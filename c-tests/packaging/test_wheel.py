@@ -21,7 +21,9 @@ class Environment:
     def __init__(self, folder: Path, *requirements: str | Path) -> None:
         run(sys.executable, "-m", "venv", "--without-pip", folder)
         self.python = folder / "bin/python"
-        run(sys.executable, "-m", "pip", "--python", self.python, "install", *OFFLINE, *requirements)
+        run(
+            sys.executable, "-m", "pip", "--python", self.python, "install", *OFFLINE, *requirements
+        )
 
     def run(self, *lines: str) -> str:
         return run(self.python, "-c", "\n".join(lines))
@@ -38,7 +40,9 @@ def build_plugin(name: str, wheel: Path, folder: Path, *repair_options: str) -> 
 
     zipfile.ZipFile(wheel).extractall(folder / "unpacked")
     repair = ("auditwheel", "repair", *repair_options)
-    run(*repair, only(folder, "*.whl"), cwd=folder, LD_LIBRARY_PATH=folder / "unpacked/gpulease/lib")
+    run(
+        *repair, only(folder, "*.whl"), cwd=folder, LD_LIBRARY_PATH=folder / "unpacked/gpulease/lib"
+    )
     return only(folder / "wheelhouse", "*.whl")
 
 
