@@ -28,6 +28,9 @@ enum {
   FIXTURE_STICKY_FAILURE = 16,
   // The streams are out of order. The fixture still orders its own commands, with barriers.
   FIXTURE_UNORDERED = 32,
+  // The driver can neither synchronise a context nor keep a stream alive, so every release of a
+  // handle or a cache entry leaves a fence.
+  FIXTURE_ALWAYS_FENCES = 64,
 };
 
 // The library's use of the driver since the process began.

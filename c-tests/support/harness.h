@@ -18,6 +18,18 @@
 extern "C" {
 #endif
 
+// 1 in a build with AddressSanitizer or ThreadSanitizer, which replace malloc and multiply memory.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define TEST_SANITIZED 1
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define TEST_SANITIZED 1
+#endif
+#endif
+#ifndef TEST_SANITIZED
+#define TEST_SANITIZED 0
+#endif
+
 // What a test does on purpose. Each mark turns off, for that test, the one checker that would
 // rightly report it.
 enum {

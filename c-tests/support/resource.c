@@ -11,7 +11,7 @@ enum { MAX_RESOURCES = 64 };
 static resource resources[MAX_RESOURCES];
 static unsigned resource_count;
 
-static void *handle_of(const resource *subject) {
+void *handle_of(const resource *subject) {
   if (subject->pool != NULL) return subject->pool;
   if (subject->lock != NULL) return subject->lock;
   if (subject->staging != NULL) return subject->staging;
@@ -97,26 +97,24 @@ resource *open_cache(gpulease_cache_config config) {
   return made;
 }
 
-void *open_again(resource *subject) {
-  resource again = {0};
-  if (subject->pool != NULL) CHECK_OK(gpulease_pool_open(&subject->config.pool, &again.pool));
-  if (subject->lock != NULL) CHECK_OK(gpulease_lock_open(&subject->config.lock, &again.lock));
-  if (subject->cache != NULL) CHECK_OK(gpulease_cache_open(&subject->config.cache, &again.cache));
-  if (subject->staging != NULL) {
-    CHECK_OK(gpulease_staging_open(&subject->config.staging, &again.staging));
-  }
-  return handle_of(&again);
+gpulease_status open_like(const resource *model, const any_config *config, resource *out) {
+  *out = (resource){0};
+  memcpy(out->tag, model->tag, sizeof out->tag);
+  if (model->pool != NULL) return gpulease_pool_open(&config->pool, &out->pool);
+  if (model->lock != NULL) return gpulease_lock_open(&config->lock, &out->lock);
+  if (model->staging != NULL) return gpulease_staging_open(&config->staging, &out->staging);
+  return gpulease_cache_open(&config->cache, &out->cache);
 }
 
-gpulease_status close_again(resource *subject, void *handle) {
-  if (subject->pool != NULL) return gpulease_pool_close(handle);
-  if (subject->lock != NULL) return gpulease_lock_close(handle);
-  if (subject->staging != NULL) return gpulease_staging_close(handle);
-  return gpulease_cache_close(handle);
+static gpulease_status close_handle(const resource *subject) {
+  if (subject->pool != NULL) return gpulease_pool_close(subject->pool);
+  if (subject->lock != NULL) return gpulease_lock_close(subject->lock);
+  if (subject->staging != NULL) return gpulease_staging_close(subject->staging);
+  return gpulease_cache_close(subject->cache);
 }
 
 gpulease_status close_resource(resource *subject) {
-  gpulease_status status = close_again(subject, handle_of(subject));
+  gpulease_status status = close_handle(subject);
   if (status == GPULEASE_OK) {
     subject->pool = NULL;
     subject->lock = NULL;
@@ -232,6 +230,22 @@ stalled_use use_and_stall(resource *subject, uint64_t item, void *stream) {
   give_back(lease);
   return use;
 }
+
+void check_waits_for(void *stall, void (*call)(void *argument), void *argument) {
+  test_thread *caller = thread_start(call, argument);
+  CHECK(thread_blocks(caller));
+  CHECK(thread_lingers(caller));
+  fx()->resume(stall);
+  thread_join(caller);
+}
+
+void close_and_check(void *subject) { CHECK_OK(close_resource(subject)); }
+
+void retire_stream(void *stream) { CHECK_OK(gpulease_stream_retire(fx()->backend, stream)); }
+
+void retire_context(void *stream) { CHECK_OK(gpulease_context_retire(fx()->backend, stream)); }
+
+void trim(void *stream) { CHECK_OK(gpulease_trim(fx()->backend, stream)); }
 
 static void run_asker(void *argument) {
   asker *who = argument;

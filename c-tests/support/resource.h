@@ -26,6 +26,20 @@ typedef struct thing {
   struct thing *next;
 } thing;
 
+typedef union {
+  gpulease_pool_config pool;
+  gpulease_lock_config lock;
+  gpulease_staging_config staging;
+  gpulease_cache_config cache;
+  // How every config begins.
+  struct {
+    size_t struct_size;
+    const char *tag;
+    gpulease_backend *backend;
+  } head;
+  unsigned char bytes[256];
+} any_config;
+
 struct resource {
   char tag[32];
   // One of these is set, until the resource is closed.
@@ -33,12 +47,7 @@ struct resource {
   gpulease_lock *lock;
   gpulease_staging *staging;
   gpulease_cache *cache;
-  union {
-    gpulease_pool_config pool;
-    gpulease_lock_config lock;
-    gpulease_staging_config staging;
-    gpulease_cache_config cache;
-  } config;
+  any_config config;
 
   atomic_uint calls[CALLBACK_KINDS];  // that have begun
   atomic_int alive;                   // values created and not destroyed
@@ -51,16 +60,16 @@ struct resource {
   thing *_Atomic things;
 };
 
-// Each fills in the size, the callbacks, and the tag and backend unless they are given.
+// Each fills in the size, the backend and the callbacks, and the tag unless one is given.
 resource *open_pool(gpulease_pool_config config);
 resource *open_lock(uint32_t mode);
 resource *open_staging(size_t max_bytes);
 resource *open_cache(gpulease_cache_config config);
-// Opens it once more, and returns the handle.
-void *open_again(resource *subject);
+// Opens a resource of the model's sort from `config`, as it is. Only the tag and the handle of
+// `out` are set, and the test closes it.
+gpulease_status open_like(const resource *model, const any_config *config, resource *out);
 gpulease_status close_resource(resource *subject);
-// Closes a handle from open_again.
-gpulease_status close_again(resource *subject, void *handle);
+void *handle_of(const resource *subject);
 
 // Every way of setting a resource up, as bits. The bounded ones have room for one of ITEM.
 typedef enum {
@@ -127,6 +136,14 @@ typedef struct {
 stalled_use use_and_stall(resource *subject, uint64_t item, void *stream);
 // The same for a lease that is still out.
 stalled_use stall_under(resource *subject, const gpulease_lease *lease, void *stream);
+
+// Runs `call` on another thread, and checks that it does not end before the stall is resumed.
+void check_waits_for(void *stall, void (*call)(void *argument), void *argument);
+// Calls that must succeed, in the form that a thread's body has.
+void close_and_check(void *subject);
+void retire_stream(void *stream);
+void retire_context(void *stream);
+void trim(void *stream);
 
 // An acquire that waits for ever, on a thread of its own.
 typedef struct {

@@ -24,7 +24,7 @@ static bool device_failed;
 static void *volatile memories[MAX_MEMORIES];
 static size_t memory_count;
 
-static void retire_context(unsigned device) {
+static void empty_context(unsigned device) {
   void *stream = opened->stream_create(device);
   CHECK_OK(gpulease_context_retire(opened->backend, stream));
   opened->stream_destroy(stream);
@@ -39,11 +39,9 @@ static void tear_down(void) {
     opened->stream_destroy(streams[i].stream);
   }
   if (!device_failed || !fx_has(FIXTURE_STICKY_FAILURE)) {
-    for (unsigned device = 0; device < opened->devices; device++) retire_context(device);
-    if (opened->counts != NULL) {
-      CHECK_EQ(opened->counts().events_alive, 0);
-      CHECK_EQ(opened->counts().pinned_bytes, 0);
-    }
+    for (unsigned device = 0; device < opened->devices; device++) empty_context(device);
+    CHECK_EQ(driver_counts().events_alive, 0);
+    CHECK_EQ(driver_counts().pinned_bytes, 0);
   }
   if (opened->finish != NULL) opened->finish();
 }
@@ -60,6 +58,10 @@ const fixture *fx(void) {
 }
 
 bool fx_has(unsigned flag) { return (fx()->flags & flag) != 0; }
+
+fixture_counts driver_counts(void) {
+  return fx()->counts == NULL ? (fixture_counts){0} : fx()->counts();
+}
 
 static void *keep(void *memory) {
   pthread_mutex_lock(&mutex);

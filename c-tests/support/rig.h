@@ -22,9 +22,13 @@ extern "C" {
 // The fixture, opened on first use.
 const fixture *fx(void);
 bool fx_has(unsigned flag);
+// The fixture's counts, or zeros if it has none.
+fixture_counts driver_counts(void);
 
 // Skips the test unless the fixture has this optional function.
 #define NEEDS(function) SKIP_UNLESS(fx()->function != NULL, "this fixture has no " #function)
+#define NEEDS_OPTIONAL_RETIRE() \
+  SKIP_UNLESS(!fx_has(FIXTURE_MUST_RETIRE), "this driver's streams must be retired")
 #define NEEDS_ORDERED_STREAMS() \
   SKIP_UNLESS(!fx_has(FIXTURE_UNORDERED), "this is promised of in-order streams only")
 
