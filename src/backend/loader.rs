@@ -1,28 +1,50 @@
 //! Finds a driver's library and its functions at run time.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::mem::ManuallyDrop;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use libloading::os::unix::Library as Handle;
 
 use crate::error::{Error, Result, Status};
 
-/// A driver's library. It is never unloaded, so its functions stay valid.
+/// A driver's library. Only `close` unloads it, so its functions stay valid.
 pub(super) struct Library {
     handle: ManuallyDrop<Handle>,
-    pub name: &'static str,
+    pub name: String,
+    /// Which of a function's symbols it has, where a table lists several.
+    pub dialect: usize,
+}
+
+/// The files of all modules in the process.
+fn modules() -> Vec<PathBuf> {
+    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, all: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a live module, and `all` is the vector below.
+        unsafe {
+            if !(*info).dlpi_name.is_null() {
+                let path = OsStr::from_bytes(CStr::from_ptr((*info).dlpi_name).to_bytes());
+                (*all.cast::<Vec<PathBuf>>()).push(path.into());
+            }
+        }
+        0
+    }
+
+    let mut all = Vec::<PathBuf>::new();
+    // SAFETY: the callback runs only during the call.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut all).cast()) };
+    all
 }
 
 impl Library {
     /// The first of `sonames` that the process has loaded already, else the first that loads.
-    pub fn open(sonames: &[&'static str]) -> Result<Self> {
-        let loaded = sonames.iter().find_map(|name| Self::load(name, libc::RTLD_NOLOAD).ok());
-        if let Some(library) = loaded {
+    pub fn open(sonames: &[&str]) -> Result<Self> {
+        if let Some(library) = sonames.iter().find_map(|name| Self::loaded(name.as_ref())) {
             return Ok(library);
         }
         let mut reasons = Vec::new();
         for name in sonames {
-            match Self::load(name, 0) {
+            match Self::load(name.as_ref(), 0) {
                 Ok(library) => return Ok(library),
                 Err(reason) => reasons.push(reason),
             }
@@ -33,15 +55,35 @@ impl Library {
         )))
     }
 
-    fn load(name: &'static str, flags: c_int) -> std::result::Result<Self, String> {
+    /// The loaded libraries whose file names start with `stem`. Unlike a look-up by soname, this
+    /// sees past the first of several copies.
+    pub fn copies(stem: &str) -> impl Iterator<Item = Self> {
+        let named = move |path: &PathBuf| {
+            path.file_name().is_some_and(|name| name.as_bytes().starts_with(stem.as_bytes()))
+        };
+        modules().into_iter().filter(named).filter_map(|path| Self::loaded(&path))
+    }
+
+    fn loaded(name: &Path) -> Option<Self> {
+        Self::load(name, libc::RTLD_NOLOAD).ok()
+    }
+
+    fn load(path: &Path, flags: c_int) -> std::result::Result<Self, String> {
+        let name = path.display().to_string();
         // SAFETY: a driver's constructors are written to run on any thread that loads it.
-        match unsafe { Handle::open(Some(name), libc::RTLD_LAZY | libc::RTLD_LOCAL | flags) } {
-            Ok(handle) => Ok(Self { handle: ManuallyDrop::new(handle), name }),
+        match unsafe { Handle::open(Some(path), libc::RTLD_LAZY | libc::RTLD_LOCAL | flags) } {
+            Ok(handle) => Ok(Self { handle: ManuallyDrop::new(handle), name, dialect: 0 }),
             Err(error) => Err(match std::error::Error::source(&error) {
                 Some(cause) => cause.to_string(),
                 None => format!("{name}: {error}"),
             }),
         }
+    }
+
+    /// # Safety
+    /// None of its functions is called again.
+    pub unsafe fn close(self) {
+        drop(ManuallyDrop::into_inner(self.handle));
     }
 
     /// # Safety
@@ -67,13 +109,18 @@ pub(super) struct Function<F> {
     pub call: F,
 }
 
-/// Declares a table of driver functions, with a `load` that fills it. A function returns a 32-bit
-/// code unless it says otherwise. Codes are plain integers, since a newer driver has newer ones.
+/// Declares a table of driver functions, with a `load` that fills it. A function's symbol is its
+/// field's name, unless a list gives one for each dialect. It returns a 32-bit code unless it says
+/// otherwise. Codes are plain integers, since a newer driver has newer ones.
 macro_rules! functions {
     (
         $(#[$meta:meta])* $visibility:vis struct $table:ident;
-        required { $($field:ident: fn($($argument:ty),*) $(-> $result:ty)?;)* }
-        optional { $($extra:ident: fn($($extra_argument:ty),*);)* }
+        required {
+            $($field:ident $([$($symbol:literal),+])?: fn($($argument:ty),*) $(-> $result:ty)?;)*
+        }
+        optional {
+            $($extra:ident $([$($extra_symbol:literal),+])?: fn($($extra_argument:ty),*);)*
+        }
     ) => {
         $(#[$meta])*
         #[allow(non_snake_case, clippy::type_complexity)]
@@ -87,20 +134,25 @@ macro_rules! functions {
         impl $table {
             pub fn load(library: &$crate::backend::loader::Library) -> $crate::error::Result<Self> {
                 Ok(Self {
-                    $($field: functions!(@find library $field)
-                        .ok_or_else(|| library.lacks(stringify!($field)))?,)*
-                    $($extra: functions!(@find library $extra),)*
+                    $($field: functions!(@find library $field $($($symbol)+)?)
+                        .map_err(|symbol| library.lacks(symbol))?,)*
+                    $($extra: functions!(@find library $extra $($($extra_symbol)+)?).ok(),)*
                 })
             }
         }
     };
     (@result) => { i32 };
     (@result $result:ty) => { $result };
-    (@find $library:ident $name:ident) => {
-        // SAFETY: the table declares each function as its vendor's header does.
-        unsafe { $library.find(stringify!($name)) }
-            .map(|call| $crate::backend::loader::Function { name: stringify!($name), call })
+    (@symbol $library:ident $field:ident) => { stringify!($field) };
+    (@symbol $library:ident $field:ident $($symbol:literal)+) => {
+        [$($symbol),+][$library.dialect]
     };
+    (@find $library:ident $field:ident $($symbol:literal)*) => {{
+        let name = functions!(@symbol $library $field $($symbol)*);
+        // SAFETY: the table declares each function as its vendor's header does.
+        let found = unsafe { $library.find(name) };
+        found.map(|call| $crate::backend::loader::Function { name, call }).ok_or(name)
+    }};
 }
 
 /// Calls a [`Function`] that returns a code, and makes an error of any but 0. Unsafe, as the call is.

@@ -10,6 +10,8 @@ pub use driver::*;
 pub use open::*;
 
 #[cfg(not(loom))]
+mod gpu;
+#[cfg(not(loom))]
 mod heap;
 #[cfg(not(loom))]
 pub mod host;

@@ -4,17 +4,17 @@ use once_cell::race::OnceBox;
 
 use super::loader::unavailable;
 use super::opencl::OpenCl;
-use super::{Driver, Raw};
+use super::{Driver, Raw, gpu};
 use crate::error::Result;
 
 /// Threads that race each load the driver, and all get the first one's result.
-fn once<D: Driver>(
-    cell: &'static OnceBox<D>,
+fn once<D: Driver + 'static>(
+    cell: &'static OnceBox<Box<dyn Driver>>,
     name: &str,
     load: fn() -> Result<D>,
 ) -> Result<&'static dyn Driver> {
-    match cell.get_or_try_init(|| load().map(Box::new)) {
-        Ok(driver) => Ok(driver),
+    match cell.get_or_try_init(|| load().map(|driver| Box::new(Box::new(driver) as _))) {
+        Ok(driver) => Ok(&**driver),
         Err(error) => Err(error.about(name)),
     }
 }
@@ -24,16 +24,18 @@ pub fn host() -> &'static dyn Driver {
 }
 
 pub fn opencl() -> Result<&'static dyn Driver> {
-    static DRIVER: OnceBox<OpenCl> = OnceBox::new();
+    static DRIVER: OnceBox<Box<dyn Driver>> = OnceBox::new();
     once(&DRIVER, "OpenCL", OpenCl::load)
 }
 
 pub fn cuda() -> Result<&'static dyn Driver> {
-    Err(unavailable("this build has no CUDA backend"))
+    static DRIVER: OnceBox<Box<dyn Driver>> = OnceBox::new();
+    once(&DRIVER, "CUDA", gpu::cuda::load)
 }
 
 pub fn hip() -> Result<&'static dyn Driver> {
-    Err(unavailable("this build has no HIP backend"))
+    static DRIVER: OnceBox<Box<dyn Driver>> = OnceBox::new();
+    once(&DRIVER, "HIP", gpu::hip::load)
 }
 
 pub fn level_zero(_context: Raw, _device: Raw) -> Result<&'static dyn Driver> {

@@ -1,0 +1,88 @@
+//! The functions and numbers on which CUDA and HIP agree.
+
+use std::ffi::c_void;
+
+use cudarc::driver::sys::{
+    CU_MEMHOSTALLOC_PORTABLE, CUevent_flags, CUresult, CUstream_flags, CUstreamCaptureMode,
+    CUstreamCaptureStatus, CUuserObject_flags, CUuserObjectRetain_flags,
+};
+
+use crate::backend::Raw;
+use crate::backend::loader::functions;
+
+/// The columns of the table below.
+pub(super) const CUDA_DIALECT: usize = 0;
+pub(super) const HIP_DIALECT: usize = 1;
+
+/// The functions in the table take NULL for the legacy stream, and older HIP takes nothing else.
+pub(super) const LEGACY: Raw = 0;
+pub(super) const LEGACY_BY_NAME: Raw = 1;
+pub(super) const PER_THREAD: Raw = 2;
+
+pub(super) const OUT_OF_MEMORY: i32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as i32;
+pub(super) const DEINITIALIZED: i32 = CUresult::CUDA_ERROR_DEINITIALIZED as i32;
+pub(super) const STUB_LIBRARY: i32 = CUresult::CUDA_ERROR_STUB_LIBRARY as i32;
+pub(super) const INVALID_CONTEXT: i32 = CUresult::CUDA_ERROR_INVALID_CONTEXT as i32;
+pub(super) const INVALID_HANDLE: i32 = CUresult::CUDA_ERROR_INVALID_HANDLE as i32;
+pub(super) const NOT_READY: i32 = CUresult::CUDA_ERROR_NOT_READY as i32;
+pub(super) const CONTEXT_IS_DESTROYED: i32 = CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED as i32;
+pub(super) const CAPTURE_FIRST: i32 = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as i32;
+pub(super) const CAPTURE_INVALIDATED: i32 = CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED as i32;
+pub(super) const CAPTURE_IMPLICIT: i32 = CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as i32;
+pub(super) const CAPTURE_LAST: i32 = CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD as i32;
+
+/// Whether `init` is saying that there is no usable device: the stub, a driver that is too old or
+/// does not match its kernel module, or devices that are missing, taken or not ready.
+pub(super) fn means_no_device(code: i32) -> bool {
+    matches!(code, STUB_LIBRARY | 35 | 46 | 100 | 101 | 802..=804)
+}
+
+/// Whether the code is that of a fault on the device, which finishes the context.
+pub(super) fn is_sticky(code: i32) -> bool {
+    matches!(code, 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
+}
+
+pub(super) const CAPTURE_NONE: u32 = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as u32;
+pub(super) const CAPTURE_ACTIVE: u32 =
+    CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE as u32;
+pub(super) const MODE_RELAXED: u32 = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+pub(super) const EVENT_DISABLE_TIMING: u32 = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+pub(super) const STREAM_NON_BLOCKING: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+pub(super) const HOST_PORTABLE: u32 = CU_MEMHOSTALLOC_PORTABLE;
+pub(super) const NO_DESTRUCTOR_SYNC: u32 =
+    CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as u32;
+pub(super) const RETAIN_MOVE: u32 = CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE as u32;
+
+functions! {
+    pub(super) struct Api;
+    required {
+        init ["cuInit", "hipInit"]: fn(u32);
+        is_capturing ["cuStreamIsCapturing", "hipStreamIsCapturing"]: fn(Raw, *mut u32);
+        capture_info ["cuStreamGetCaptureInfo_v2", "hipStreamGetCaptureInfo_v2"]:
+            fn(Raw, *mut u32, *mut u64, *mut Raw, *mut Raw, *mut usize);
+        exchange_capture_mode
+            ["cuThreadExchangeStreamCaptureMode", "hipThreadExchangeStreamCaptureMode"]:
+            fn(*mut u32);
+        stream_create ["cuStreamCreate", "hipStreamCreateWithFlags"]: fn(*mut Raw, u32);
+        stream_destroy ["cuStreamDestroy_v2", "hipStreamDestroy"]: fn(Raw);
+        stream_synchronize ["cuStreamSynchronize", "hipStreamSynchronize"]: fn(Raw);
+        stream_wait_event ["cuStreamWaitEvent", "hipStreamWaitEvent"]: fn(Raw, Raw, u32);
+        context_synchronize ["cuCtxSynchronize", "hipDeviceSynchronize"]: fn();
+        event_create ["cuEventCreate", "hipEventCreateWithFlags"]: fn(*mut Raw, u32);
+        event_destroy ["cuEventDestroy_v2", "hipEventDestroy"]: fn(Raw);
+        event_record ["cuEventRecord", "hipEventRecord"]: fn(Raw, Raw);
+        event_query ["cuEventQuery", "hipEventQuery"]: fn(Raw);
+        event_synchronize ["cuEventSynchronize", "hipEventSynchronize"]: fn(Raw);
+        host_alloc ["cuMemHostAlloc", "hipHostMalloc"]: fn(*mut Raw, usize, u32);
+        host_free ["cuMemFreeHost", "hipHostFree"]: fn(Raw);
+        copy_to_device ["cuMemcpyHtoDAsync_v2", "hipMemcpyHtoDAsync"]: fn(Raw, Raw, usize, Raw);
+        copy_to_host ["cuMemcpyDtoHAsync_v2", "hipMemcpyDtoHAsync"]: fn(Raw, Raw, usize, Raw);
+    }
+    optional {
+        user_object_create ["cuUserObjectCreate", "hipUserObjectCreate"]:
+            fn(*mut Raw, *const c_void, unsafe extern "C" fn(*const c_void), u32, u32);
+        user_object_release ["cuUserObjectRelease", "hipUserObjectRelease"]: fn(Raw, u32);
+        graph_retain_user_object ["cuGraphRetainUserObject", "hipGraphRetainUserObject"]:
+            fn(Raw, Raw, u32, u32);
+    }
+}
