@@ -10,7 +10,7 @@ fn layout(size: usize) -> Option<Layout> {
 }
 
 /// The chunk's cookie is all zeros.
-pub(super) fn allocate(size: usize) -> Result<Pinned> {
+pub fn allocate(size: usize) -> Result<Pinned> {
     // SAFETY: the layout's size is not 0.
     match layout(size).map(|layout| unsafe { alloc::alloc(layout) } as usize) {
         None | Some(0) => Err(too_large(size)),
@@ -20,7 +20,7 @@ pub(super) fn allocate(size: usize) -> Result<Pinned> {
 
 /// # Safety
 /// `chunk` came from `allocate`, and is not used again.
-pub(super) unsafe fn free(chunk: Pinned) {
+pub unsafe fn free(chunk: Pinned) {
     if let Some(layout) = layout(chunk.size) {
         // SAFETY: `allocate` used this layout.
         unsafe { alloc::dealloc(chunk.address as *mut u8, layout) }

@@ -12,9 +12,11 @@ pub use open::*;
 #[cfg(not(loom))]
 mod gpu;
 #[cfg(not(loom))]
-mod heap;
+pub mod heap;
 #[cfg(not(loom))]
 pub mod host;
+#[cfg(not(loom))]
+mod level_zero;
 #[cfg(not(loom))]
 mod loader;
 #[cfg(not(loom))]

@@ -2,10 +2,11 @@
 
 use once_cell::race::OnceBox;
 
-use super::loader::unavailable;
+use super::level_zero::LevelZero;
 use super::opencl::OpenCl;
 use super::{Driver, Raw, gpu};
 use crate::error::Result;
+use crate::sync::Mutex;
 
 /// Threads that race each load the driver, and all get the first one's result.
 fn once<D: Driver + 'static>(
@@ -38,6 +39,14 @@ pub fn hip() -> Result<&'static dyn Driver> {
     once(&DRIVER, "HIP", gpu::hip::load)
 }
 
-pub fn level_zero(_context: Raw, _device: Raw) -> Result<&'static dyn Driver> {
-    Err(unavailable("this build has no Level Zero backend"))
+pub fn level_zero(context: Raw, device: Raw) -> Result<&'static dyn Driver> {
+    static DRIVERS: Mutex<Vec<&'static LevelZero>> = Mutex::new(Vec::new());
+    let loaded = LevelZero::load(context, device).map_err(|error| error.about("Level Zero"))?;
+    let mut drivers = DRIVERS.lock();
+    if let Some(&known) = drivers.iter().find(|driver| driver.serves(context, device)) {
+        return Ok(known);
+    }
+    let driver = Box::leak(Box::new(loaded));
+    drivers.push(driver);
+    Ok(driver)
 }

@@ -1,0 +1,56 @@
+//! The part of `ze_api.h` that the backend uses.
+
+use crate::backend::Raw;
+use crate::backend::loader::functions;
+
+pub const NOT_READY: i32 = 1;
+pub const OUT_OF_MEMORY: [i32; 3] = [0x7000_0002, 0x7000_0003, 0x7800_0009];
+pub const FOREVER: u64 = u64::MAX;
+
+const EVENT_POOL_DESC: u32 = 0x10;
+const EVENT_DESC: u32 = 0x11;
+const HOST_MEM_ALLOC_DESC: u32 = 0x16;
+const POOL_HOST_VISIBLE: u32 = 1;
+const SCOPE_HOST: u32 = 4;
+
+/// Each of Level Zero's descriptions is a type, a chain and some 32-bit fields.
+#[repr(C)]
+pub struct Description<const FIELDS: usize> {
+    kind: u32,
+    next: Raw,
+    fields: [u32; FIELDS],
+}
+
+pub fn event_pool(size: u32) -> Description<2> {
+    Description { kind: EVENT_POOL_DESC, next: 0, fields: [POOL_HOST_VISIBLE, size] }
+}
+
+/// An event whose signal makes the device's writes visible to the host.
+pub fn event(index: u32) -> Description<3> {
+    Description { kind: EVENT_DESC, next: 0, fields: [index, SCOPE_HOST, SCOPE_HOST] }
+}
+
+pub fn host_memory() -> Description<1> {
+    Description { kind: HOST_MEM_ALLOC_DESC, next: 0, fields: [0] }
+}
+
+functions! {
+    pub struct Api;
+    required {
+        zeInit: fn(u32);
+        zeCommandListAppendBarrier: fn(Raw, Raw, u32, *const Raw);
+        zeCommandListAppendMemoryCopy: fn(Raw, Raw, Raw, usize, Raw, u32, *const Raw);
+        zeEventPoolCreate: fn(Raw, *const Description<2>, u32, *const Raw, *mut Raw);
+        zeEventPoolDestroy: fn(Raw);
+        zeEventCreate: fn(Raw, *const Description<3>, *mut Raw);
+        zeEventDestroy: fn(Raw);
+        zeEventHostReset: fn(Raw);
+        zeEventHostSynchronize: fn(Raw, u64);
+        zeEventQueryStatus: fn(Raw);
+        zeMemAllocHost: fn(Raw, *const Description<1>, usize, usize, *mut Raw);
+        zeMemFree: fn(Raw, Raw);
+    }
+    optional {
+        zeCommandListIsImmediate: fn(Raw, *mut u8);
+    }
+}

@@ -1,0 +1,95 @@
+//! What watches the library at work: check mode, the trace and ThreadSanitizer.
+//!
+//! Their locks are leaves: nothing here calls back into a resource. With all of them off, a warm
+//! path never comes here.
+
+pub mod check;
+mod ledger;
+mod order;
+mod seal;
+mod site;
+pub mod trace;
+pub mod tsan;
+
+pub use seal::Seal;
+pub use site::CallSite;
+
+use self::trace::Edge;
+use self::tsan::Channel;
+use crate::backend::Raw;
+use crate::label::{Kind, Label};
+use crate::options::{self, Check};
+use crate::process;
+
+/// One thing of a resource: a lock's object, or the hash of a cache's key. Otherwise `item` is 0.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Thing {
+    pub label: Label,
+    pub item: u64,
+}
+
+/// What an acquire is about to ask for.
+pub struct Claim {
+    pub thing: Thing,
+    /// It may wait, without end, for another thread's lease or build.
+    pub may_block: bool,
+    /// Another acquire may have to wait for this lease.
+    pub excludes: bool,
+}
+
+/// What diagnostics know a lease by.
+#[derive(Clone, Copy)]
+pub struct LeaseFacts {
+    pub id: (u64, u64),
+    pub value: Raw,
+    pub size: usize,
+}
+
+/// Reads the options, and sends leases this way if anything wants them.
+pub fn configure() {
+    if wants_call_sites() || tsan::is_present() {
+        trace::start();
+        process::mark_observed();
+    }
+}
+
+pub fn wants_call_sites() -> bool {
+    let options = options::options();
+    options.check != Check::Off || options.trace.is_some()
+}
+
+/// Runs an acquire. `facts` describes the lease that it gave.
+pub fn acquire<T, E>(
+    claim: Claim,
+    acquire: impl FnOnce() -> Result<T, E>,
+    facts: impl FnOnce(&T) -> LeaseFacts,
+) -> Result<T, E> {
+    let site = CallSite::take_pending();
+    let _asking = check::asking(&claim, site);
+    let acquired = acquire()?;
+    let lease = facts(&acquired);
+    match claim.thing.label.kind {
+        Kind::Staging => tsan::observe_bytes(lease.value, lease.size),
+        _ => tsan::observe(Channel::Value, tsan::name(&claim.thing.label), lease.value as u64),
+    }
+    trace::hold(Edge::Begin, &claim.thing.label, lease.id, site);
+    check::acquired(claim, lease.id, site);
+    Ok(acquired)
+}
+
+/// Runs the release of a valid lease. A `shared` one orders nothing but its value's destruction.
+pub fn release<T>(
+    label: &Label,
+    lease: LeaseFacts,
+    shared: bool,
+    release: impl FnOnce() -> T,
+) -> T {
+    let channel = if shared { Channel::Readers } else { Channel::Value };
+    match label.kind {
+        Kind::Staging => tsan::publish_bytes(lease.value, lease.size),
+        _ => tsan::publish(channel, tsan::name(label), lease.value as u64),
+    }
+    trace::hold(Edge::End, label, lease.id, None);
+    let _releasing = check::releasing(lease.id);
+    release()
+}

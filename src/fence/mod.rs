@@ -1,0 +1,93 @@
+//! Fences: points in a stream's work that the host or another stream can wait for.
+
+mod timeline;
+mod trail;
+
+pub use timeline::Timeline;
+pub use trail::{Standing, Trail, Waiter};
+
+use crate::backend::Progress;
+use crate::diagnostics::tsan::{self, Channel};
+use crate::error::{Error, Result, Status};
+use crate::stream::Stream;
+use crate::sync::Arc;
+use crate::wait::Wait;
+
+/// A run of events on one stream. It ends with the last, and fails if any of them does.
+#[derive(Clone)]
+pub struct Fence {
+    pub stream: Arc<Stream>,
+    first: u64,
+    pub last: u64,
+}
+
+#[cold]
+pub fn failed(code: i32) -> Error {
+    let message = format!("earlier work on the device failed with code {code}");
+    Error::new(Status::DriverFailed, message).with_code(code)
+}
+
+#[cold]
+pub fn hidden() -> Error {
+    Error::new(
+        Status::Capturing,
+        "cannot wait for earlier work on a stream that is now being captured; synchronise it and \
+         call gpulease_trim before the capture",
+    )
+}
+
+impl Fence {
+    /// Marks the work so far on a stream that is not being captured.
+    pub fn record(stream: &Arc<Stream>) -> Result<Self> {
+        stream.record().map(|number| Self { stream: stream.clone(), first: number, last: number })
+    }
+
+    /// Stands for every fence of `stream` that has not ended.
+    pub fn outstanding(stream: &Arc<Stream>) -> Option<Self> {
+        let first = stream.timeline.ended_below();
+        Some(Self { stream: stream.clone(), first, last: stream.timeline.last_pending()? })
+    }
+
+    /// What is known without asking the driver. Work in a context that is gone counts as done.
+    pub fn known(&self) -> Progress {
+        let timeline = &self.stream.timeline;
+        if self.stream.context.is_gone() {
+            Progress::Done
+        } else if self.last >= timeline.ended_below() {
+            Progress::Pending
+        } else {
+            tsan::observe(Channel::Fences, self.stream.serial, 0);
+            timeline.failure(self.first..=self.last).map_or(Progress::Done, Progress::Failed)
+        }
+    }
+
+    pub fn query(&self) -> Progress {
+        match self.known() {
+            Progress::Pending if self.stream.advance_to(self.last) => Progress::Hidden,
+            Progress::Pending => self.known(),
+            ended => ended,
+        }
+    }
+
+    /// Blocks the host until the fence is done.
+    pub fn wait(&self, wait: &mut Wait<'_>) -> Result<()> {
+        loop {
+            match self.query() {
+                Progress::Done => return Ok(()),
+                Progress::Failed(code) => return Err(failed(code)),
+                Progress::Hidden => return Err(hidden()),
+                Progress::Pending => wait.check("earlier work on the device")?,
+            }
+            wait.begin();
+            if !self.stream.sleep_on(self.last, wait.limit()) {
+                wait.nap();
+            }
+        }
+    }
+
+    /// Takes in `other`, a fence of the same stream that is not known to be done.
+    fn absorb(&mut self, other: &Self) {
+        self.first = self.first.min(other.first);
+        self.last = self.last.max(other.last);
+    }
+}

@@ -1,0 +1,309 @@
+//! The events of one stream, numbered in the order of their recording.
+//!
+//! A fence is a number here, so a stream needs as many events as it has work in flight, and one
+//! query can settle many fences. Events end from the front only. The driver is never called under
+//! the mutex: a thread pins an event, which keeps it from being reused, and then lets go.
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use crate::backend::{Event, Progress};
+use crate::diagnostics::trace::{self, Edge};
+use crate::diagnostics::tsan::{self, Channel};
+use crate::error::Result;
+use crate::stream::Stream;
+use crate::sync::{Acquire, AtomicBool, AtomicU64, Mutex, MutexGuard, Release};
+use crate::wait::{Deadline, Wait};
+
+/// Events that may pile up, at least, before a release looks for finished ones.
+const SLACK: usize = 32;
+/// Beyond this many, the two oldest failures are merged, with whatever lay between them.
+const FAILURES_KEPT: usize = 256;
+
+struct Entry {
+    /// `None` while it is being recorded, and once it has been put away.
+    event: Option<Event>,
+    /// `Pending`, `Done` or `Failed`.
+    progress: Progress,
+    pins: u32,
+    /// It was recorded while another was, so a later number does not prove that it has ended.
+    overlapped: bool,
+}
+
+#[derive(Default)]
+struct Events {
+    entries: VecDeque<Entry>,
+    /// The number of the first entry.
+    base: u64,
+    spares: Vec<Event>,
+    failures: Vec<(RangeInclusive<u64>, i32)>,
+    recording: u32,
+    /// Threads that are touching the stream or its events.
+    visitors: u32,
+    poll_at: usize,
+    closed: bool,
+}
+
+impl Events {
+    fn end(&self) -> u64 {
+        self.base + self.entries.len() as u64
+    }
+
+    fn entry(&mut self, number: u64) -> Option<&mut Entry> {
+        self.entries.get_mut(number.checked_sub(self.base)? as usize)
+    }
+
+    fn note_failure(&mut self, number: u64, code: i32) {
+        match self.failures.last_mut() {
+            Some((range, same)) if *same == code && range.end() + 1 == number => {
+                *range = *range.start()..=number;
+            }
+            _ => self.failures.push((number..=number, code)),
+        }
+        if self.failures.len() > FAILURES_KEPT {
+            let (oldest, _) = self.failures.remove(0);
+            self.failures[0].0 = *oldest.start()..=*self.failures[0].0.end();
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    /// Every event below this number has ended.
+    ended_below: AtomicU64,
+    has_failures: AtomicBool,
+    events: Mutex<Events>,
+}
+
+impl Timeline {
+    pub fn ended_below(&self) -> u64 {
+        self.ended_below.load(Acquire)
+    }
+
+    /// The number of the last event, unless all have ended.
+    pub fn last_pending(&self) -> Option<u64> {
+        self.events.lock().end().checked_sub(1).filter(|&last| last >= self.ended_below())
+    }
+
+    /// The code of a failure among these events, as far as they have ended.
+    pub fn failure(&self, numbers: RangeInclusive<u64>) -> Option<i32> {
+        if !self.has_failures.load(Acquire) {
+            return None;
+        }
+        let events = self.events.lock();
+        let mut failures =
+            events.failures.iter().rev().take_while(|(r, _)| r.end() >= numbers.start());
+        failures.find(|(range, _)| range.start() <= numbers.end()).map(|&(_, code)| code)
+    }
+}
+
+impl Stream {
+    /// Marks the work so far, and returns the event's number.
+    pub(super) fn record(&self) -> Result<u64> {
+        let mut events = self.timeline.events.lock();
+        if events.spares.is_empty() && events.entries.len() >= events.poll_at.max(SLACK) {
+            drop(events);
+            self.poll();
+            events = self.timeline.events.lock();
+            let pending = events.entries.len();
+            events.poll_at = pending + pending / 4 + SLACK;
+        }
+        let (number, spare, overlapped) = (events.end(), events.spares.pop(), events.recording > 0);
+        if let (true, Some(previous)) = (overlapped, events.entries.back_mut()) {
+            previous.overlapped = true;
+        }
+        events.entries.push_back(Entry {
+            event: None,
+            progress: Progress::Pending,
+            pins: 1,
+            overlapped,
+        });
+        events.recording += 1;
+        events.visitors += 1;
+        drop(events);
+
+        trace::fence(Edge::Begin, self.serial, number, self.info.handle);
+        let recorded = self.driver().record(&self.info, spare);
+
+        let mut events = self.timeline.events.lock();
+        events.recording -= 1;
+        if let Some(entry) = events.entry(number) {
+            entry.event = recorded.as_ref().ok().copied();
+        }
+        let progress =
+            recorded.as_ref().map_or_else(|e| Progress::Failed(e.code()), |_| Progress::Pending);
+        self.unpin(events, number, progress);
+        recorded.map(|_| number)
+    }
+
+    /// Runs `call` on event `number`, unless that has ended or is not recorded yet. `call` says
+    /// what it learnt of the event.
+    fn with_event(&self, number: u64, call: impl FnOnce(Event) -> Progress) -> Option<Progress> {
+        let mut events = self.timeline.events.lock();
+        let entry = events.entry(number).filter(|entry| entry.progress == Progress::Pending)?;
+        let event = entry.event?;
+        entry.pins += 1;
+        events.visitors += 1;
+        drop(events);
+        let progress = call(event);
+        self.unpin(self.timeline.events.lock(), number, progress);
+        Some(progress)
+    }
+
+    /// Ends a visit to an event, applies what it found, and puts away the events that have ended.
+    fn unpin<'a>(&'a self, mut events: MutexGuard<'a, Events>, number: u64, progress: Progress) {
+        let (timeline, traits) = (&self.timeline, self.context.traits);
+        let mut ended_below = timeline.ended_below();
+        if let Some(entry) = events.entry(number) {
+            entry.pins -= 1;
+            if entry.progress == Progress::Pending && progress != Progress::Hidden {
+                entry.progress = progress;
+            }
+        }
+        let implied =
+            if progress == Progress::Done && traits.done_implies_earlier { number } else { 0 };
+        while let Some(entry) = events.entry(ended_below) {
+            match entry.progress {
+                Progress::Done => {}
+                Progress::Failed(code) => {
+                    events.note_failure(ended_below, code);
+                    timeline.has_failures.store(true, Release);
+                }
+                _ if ended_below < implied && !entry.overlapped => entry.progress = Progress::Done,
+                _ => break,
+            }
+            trace::fence(Edge::End, self.serial, ended_below, self.info.handle);
+            tsan::publish(Channel::Fences, self.serial, 0);
+            ended_below += 1;
+        }
+        timeline.ended_below.store(ended_below, Release);
+
+        let mut spent = SmallVec::<[Event; 4]>::new();
+        while events.base < ended_below && events.entries[0].pins == 0 {
+            events.base += 1;
+            match events.entries.pop_front().map(|entry| (entry.event, entry.progress)) {
+                Some((Some(event), Progress::Done)) if traits.reuses_events => {
+                    events.spares.push(event)
+                }
+                Some((event, _)) => spent.extend(event),
+                None => {}
+            }
+        }
+        if !spent.is_empty() {
+            drop(events);
+            spent.into_iter().for_each(|event| self.driver().destroy_event(&self.info, event));
+            events = timeline.events.lock();
+        }
+        events.visitors -= 1;
+    }
+
+    fn probe(&self, number: u64) -> Option<Progress> {
+        self.with_event(number, |event| self.driver().query(&self.info, event))
+    }
+
+    /// Asks the driver until event `number` has ended or something is still running. Returns
+    /// whether a capture hid that from view.
+    pub(super) fn advance_to(&self, number: u64) -> bool {
+        if !self.context.is_alive() {
+            return false;
+        }
+        let mut shortcut = self.context.traits.done_implies_earlier;
+        loop {
+            let first = self.timeline.ended_below();
+            if first > number {
+                return false;
+            }
+            match self.probe(if shortcut { number } else { first }) {
+                Some(Progress::Pending) => return false,
+                Some(Progress::Hidden) => return true,
+                None if !shortcut && self.timeline.ended_below() == first => return false,
+                _ => shortcut = false,
+            }
+        }
+    }
+
+    /// Learns how far the stream has come, and returns whether a capture hid that from view. Where
+    /// errors are sticky, the queries grow with the logarithm of the events that have finished.
+    pub fn poll(&self) -> bool {
+        let Some(mut running) = self.timeline.last_pending() else { return false };
+        if self.advance_to(running) {
+            return true;
+        }
+        if !self.context.traits.done_implies_earlier || self.context.is_gone() {
+            return false;
+        }
+        let mut stride = 1;
+        loop {
+            let first = self.timeline.ended_below();
+            if first >= running {
+                return false;
+            }
+            let middle = first + (stride - 1).min((running - first) / 2);
+            let ended =
+                matches!(self.probe(middle), Some(Progress::Done | Progress::Failed(_)) | None);
+            if ended && self.timeline.ended_below() <= middle {
+                self.advance_to(middle);
+            }
+            if self.timeline.ended_below() > middle { stride *= 4 } else { running = middle }
+        }
+    }
+
+    /// Sleeps until event `number` ends or `limit` passes, or returns false if the driver cannot.
+    pub(super) fn sleep_on(&self, number: u64, limit: Option<Duration>) -> bool {
+        let mut slept = false;
+        self.with_event(number, |event| {
+            slept = self.driver().sleep_on(&self.info, event, limit);
+            Progress::Pending
+        });
+        slept
+    }
+
+    /// Has `waiter` wait for event `number`, or returns false if it cannot.
+    pub(super) fn make_wait(&self, waiter: &Self, number: u64) -> Result<bool> {
+        let mut outcome = Ok(false);
+        self.with_event(number, |event| {
+            outcome = self.driver().stream_wait(&waiter.info, &self.info, event);
+            Progress::Pending
+        });
+        outcome
+    }
+
+    /// Runs `call`, which touches the stream, unless the stream has been closed.
+    pub fn visit<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
+        let mut events = self.timeline.events.lock();
+        if events.closed {
+            return None;
+        }
+        events.visitors += 1;
+        drop(events);
+        let result = call();
+        self.timeline.events.lock().visitors -= 1;
+        Some(result)
+    }
+
+    /// Gives back the events of a stream whose fences have all ended, and the stream itself.
+    pub fn close(&self) {
+        let mut wait = Wait::unmetered(Deadline::FOREVER);
+        let mut events = self.timeline.events.lock();
+        if std::mem::replace(&mut events.closed, true) {
+            return;
+        }
+        while events.visitors > 0 {
+            drop(events);
+            wait.nap();
+            events = self.timeline.events.lock();
+        }
+        let spares = std::mem::take(&mut events.spares);
+        events.entries.shrink_to_fit();
+        drop(events);
+        if !spares.is_empty() && self.context.is_alive() {
+            spares.into_iter().for_each(|event| self.driver().destroy_event(&self.info, event));
+        }
+        if self.is_described() {
+            self.driver().forget_stream(&self.info);
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! What the device may still be doing with a thing after its leases have ended.
+
+use smallvec::SmallVec;
+
+use super::{Fence, failed};
+use crate::backend::{GraphLife, Progress};
+use crate::error::{Error, Result, Status};
+use crate::meter::Stats;
+use crate::stream::Stream;
+use crate::sync::Arc;
+use crate::wait::{Deadline, Wait};
+
+/// Once a stream has been ordered after a fence, its own next fence covers that work. Such older
+/// fences are kept only to notice their failure, and only this many.
+const HISTORY: usize = 4;
+
+#[derive(Clone)]
+enum Mark {
+    Fence(Fence),
+    /// A fence that could not be recorded, which counts as failed.
+    Broken(Arc<Stream>, i32),
+    /// Work that only a synchronisation can outlast.
+    Unfenced(Arc<Stream>),
+    Graph(Arc<GraphLife>),
+}
+
+impl Mark {
+    fn progress(&self) -> Progress {
+        match self {
+            Self::Fence(fence) => fence.known(),
+            Self::Broken(stream, code) if !stream.context.is_gone() => Progress::Failed(*code),
+            _ => Progress::Done,
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        match self {
+            Self::Unfenced(stream) => stream.is_drained(),
+            Self::Graph(life) => life.has_ended(),
+            _ => self.progress() == Progress::Done,
+        }
+    }
+
+    fn stream(&self) -> Option<&Arc<Stream>> {
+        match self {
+            Self::Fence(Fence { stream, .. })
+            | Self::Broken(stream, _)
+            | Self::Unfenced(stream) => Some(stream),
+            Self::Graph(_) => None,
+        }
+    }
+}
+
+/// What is known of a trail's fences.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Clear,
+    Pending,
+    /// All have ended, and one failed with this code.
+    Failed(i32),
+}
+
+/// Who must be ordered after a trail.
+#[derive(Clone, Copy)]
+pub enum Waiter<'a> {
+    Host,
+    /// This stream, or the host where the stream cannot wait.
+    Stream(&'a Stream),
+    /// A capturing stream, which cannot wait for anything outside its capture.
+    Capture(&'a Stream),
+}
+
+#[derive(Clone, Default)]
+pub struct Trail(SmallVec<[Mark; 2]>);
+
+impl Trail {
+    fn add(&mut self, mark: Mark) {
+        self.0.retain(|old| !old.is_over());
+        let absorbed = |old: &mut Mark| match (old, &mark) {
+            (Mark::Fence(old), Mark::Fence(new)) if Arc::ptr_eq(&old.stream, &new.stream) => {
+                old.absorb(new);
+                true
+            }
+            (Mark::Broken(old, _), Mark::Broken(new, _)) => Arc::ptr_eq(old, new),
+            (Mark::Unfenced(old), Mark::Unfenced(new)) => old.synchronizes_with(new),
+            (Mark::Graph(old), Mark::Graph(new)) => Arc::ptr_eq(old, new),
+            _ => false,
+        };
+        match self.0.iter_mut().position(absorbed) {
+            Some(position) => self.0[position..].rotate_left(1),
+            None => self.0.push(mark),
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.0.into_iter().filter(|mark| !mark.is_over()).for_each(|mark| self.add(mark));
+    }
+
+    pub fn add_unfenced(&mut self, stream: &Arc<Stream>) {
+        if !stream.is_cpu() {
+            self.add(Mark::Unfenced(stream.clone()));
+        }
+    }
+
+    /// Marks a use of `stream` that ends now: by a fence or, in a capture, by its graph. A failure
+    /// leaves a mark too.
+    pub fn mark(&mut self, stream: &Arc<Stream>) -> Result<()> {
+        if stream.is_cpu() || stream.context.is_gone() {
+            return Ok(());
+        }
+        let mark = stream.graph().and_then(|graph| match graph {
+            Some(life) => Ok(Mark::Graph(life)),
+            None => Fence::record(stream).map(Mark::Fence),
+        });
+        self.add(mark.clone().unwrap_or_else(|error| Mark::Broken(stream.clone(), error.code())));
+        mark.map(drop).map_err(|error| error.about("cannot leave a fence"))
+    }
+
+    /// Marks the work so far on `stream`, for a caller that is about to wait for it.
+    pub fn mark_running(&mut self, stream: &Arc<Stream>) -> Result<()> {
+        if stream.is_cpu() {
+            return Ok(());
+        }
+        if stream.capture_id()?.is_some() {
+            return Err(Error::new(
+                Status::Capturing,
+                "cannot wait for a stream that is being captured; end the capture first",
+            ));
+        }
+        Fence::record(stream).map(|fence| self.add(Mark::Fence(fence)))
+    }
+
+    pub fn of_graph(life: Option<Arc<GraphLife>>) -> Self {
+        Self(life.map(Mark::Graph).into_iter().collect())
+    }
+
+    pub fn in_graph(&self) -> bool {
+        self.0.iter().any(|mark| matches!(mark, Mark::Graph(life) if !life.has_ended()))
+    }
+
+    /// Whether nothing at all stands between the thing and its next user.
+    pub fn is_over(&self) -> bool {
+        self.0.iter().all(Mark::is_over)
+    }
+
+    /// The fences that are not known to have ended.
+    pub fn pending(&self) -> impl Iterator<Item = &Fence> {
+        self.0.iter().filter_map(|mark| match mark {
+            Mark::Fence(fence) if fence.known() == Progress::Pending => Some(fence),
+            _ => None,
+        })
+    }
+
+    /// Every fence, unless a graph uses the thing. One that has just ended is among them, so a
+    /// waiter that saw it pending a moment ago does not go to sleep for good.
+    pub fn unsettled(&self) -> impl Iterator<Item = &Fence> {
+        let waitable = !self.in_graph();
+        self.0.iter().filter_map(move |mark| match mark {
+            Mark::Fence(fence) if waitable => Some(fence),
+            _ => None,
+        })
+    }
+
+    /// The code of a fence that is known to have failed.
+    pub fn failure(&self) -> Option<i32> {
+        self.0.iter().find_map(|mark| match mark.progress() {
+            Progress::Failed(code) => Some(code),
+            _ => None,
+        })
+    }
+
+    /// Asks no driver.
+    pub fn standing(&self) -> Standing {
+        if self.pending().next().is_some() {
+            return Standing::Pending;
+        }
+        self.failure().map_or(Standing::Clear, Standing::Failed)
+    }
+
+    /// Whether the thing can be destroyed without waiting for a fence or a graph.
+    pub fn has_ended(&self) -> bool {
+        self.standing() != Standing::Pending && !self.in_graph()
+    }
+
+    /// Orders `waiter` after every fence, or fails if one of them has.
+    pub fn order(&mut self, waiter: Waiter<'_>, wait: &mut Wait<'_>) -> Result<()> {
+        self.pending().for_each(|fence| _ = fence.query());
+        if let Some(code) = self.failure() {
+            return Err(failed(code));
+        }
+        for mark in &self.0 {
+            let Mark::Fence(fence) = mark else { continue };
+            let ordered = fence.known() == Progress::Pending
+                && match waiter {
+                    Waiter::Stream(own) | Waiter::Capture(own) if own.follows(&fence.stream) => {
+                        true
+                    }
+                    Waiter::Stream(own) if !own.is_cpu() => {
+                        fence.stream.make_wait(own, fence.last)?
+                    }
+                    _ => false,
+                };
+            if !ordered {
+                fence.wait(wait)?;
+            }
+        }
+        self.0.retain(|mark| !mark.is_over());
+        // The newest stays whatever happens: nothing covers it until the next release.
+        while self.0.len() > HISTORY
+            && let Some(oldest) = self.0.iter().position(|mark| matches!(mark, Mark::Fence(_)))
+            && self.0[oldest + 1..].iter().any(|mark| matches!(mark, Mark::Fence(_)))
+        {
+            self.0.remove(oldest);
+        }
+        Ok(())
+    }
+
+    /// Forgets failures. Their work is left unfenced.
+    pub fn forgive(&mut self) {
+        let (failed, rest): (SmallVec<[Mark; 2]>, _) =
+            self.0.drain(..).partition(|mark| matches!(mark.progress(), Progress::Failed(_)));
+        self.0 = rest;
+        failed.iter().filter_map(Mark::stream).for_each(|stream| self.add_unfenced(stream));
+    }
+
+    /// Blocks until the device is done with the thing, however its work ends.
+    pub fn outlast(mut self) {
+        let mut wait = Wait::unmetered(Deadline::FOREVER);
+        for fence in self.pending() {
+            while fence.wait(&mut wait).is_err_and(|error| error.status() == Status::Capturing) {
+                wait.nap();
+            }
+        }
+        wait.end();
+        // A failed query does not prove that the work has stopped.
+        self.forgive();
+        for mark in self.0.iter().filter(|mark| !mark.is_over()) {
+            mark.stream().inspect(|stream| stream.quiesce());
+        }
+    }
+
+    pub fn measure(&self, stats: &mut Stats) {
+        stats.fences_pending += self.pending().count() as u64;
+    }
+}

@@ -1,0 +1,140 @@
+//! Checking what C passes in.
+
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+use std::time::Duration;
+
+use super::lease::GPULEASE_FOREVER;
+use crate::error::{Error, Result};
+use crate::label::{Kind, Label};
+use crate::wait::Deadline;
+
+const LONGEST_TAG: usize = 255;
+const LONGEST_KEY: usize = 64 << 20;
+/// No struct of any release is this large, so such a size was never set.
+const LARGEST_STRUCT: usize = 4096;
+
+#[cold]
+pub fn missing(name: &str) -> Error {
+    Error::invalid(format!("the {name} pointer is null"))
+}
+
+/// Fills `*out` with `blank`, so that it holds nothing stale if the call fails.
+///
+/// # Safety
+/// `out` is null or writable for as long as the result is used.
+pub unsafe fn out<'a, T>(out: *mut T, blank: T) -> Result<&'a mut T> {
+    // SAFETY: as the caller promises.
+    Ok(unsafe { out.cast::<MaybeUninit<T>>().as_mut() }.ok_or_else(|| missing("out"))?.write(blank))
+}
+
+/// The `struct_size` of a struct whose first release had `first_size` bytes.
+///
+/// # Safety
+/// `pointer` is null or points to a `size_t`.
+pub unsafe fn struct_size<T>(pointer: *const T, name: &str, first_size: usize) -> Result<usize> {
+    // SAFETY: as the caller promises.
+    let size = *unsafe { pointer.cast::<usize>().as_ref() }.ok_or_else(|| missing(name))?;
+    if !(first_size..=LARGEST_STRUCT).contains(&size) {
+        let own = size_of::<T>();
+        return Err(Error::invalid(format!(
+            "struct_size is {size}; set it to the struct's sizeof, which is {own}"
+        )));
+    }
+    Ok(size)
+}
+
+/// A copy of a size-led struct, with zeros in the fields that the caller's release lacks.
+///
+/// # Safety
+/// `pointer` is null or readable for its `struct_size`, and all zeros is a valid `T`.
+pub unsafe fn config<T>(pointer: *const T, name: &str, first_size: usize) -> Result<T> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let size = struct_size(pointer, name, first_size)?;
+        let bytes = pointer.cast::<u8>();
+        if let Some(position) = (size_of::<T>()..size).find(|&position| *bytes.add(position) != 0) {
+            return Err(Error::invalid(format!(
+                "byte {position} of the {name} is not zero, and this library knows {} bytes; zero the \
+                 struct first, or upgrade the library if the plugin was built against a newer header",
+                size_of::<T>()
+            )));
+        }
+        let mut copy = MaybeUninit::<T>::zeroed();
+        copy.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(bytes, size.min(size_of::<T>()));
+        Ok(copy.assume_init())
+    }
+}
+
+/// # Safety
+/// `text` is null or a C string.
+pub unsafe fn short_text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
+    if text.is_null() {
+        return Err(missing(name));
+    }
+    // SAFETY: as the caller promises; no byte past the terminator is read.
+    let bytes =
+        unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, LONGEST_TAG + 1)) };
+    let fault = match std::str::from_utf8(bytes) {
+        _ if bytes.is_empty() => "it is empty".into(),
+        _ if bytes.len() > LONGEST_TAG => "it is longer".into(),
+        Ok(text) => return Ok(text),
+        Err(error) => error.to_string(),
+    };
+    Err(Error::invalid(format!("the {name} must be 1 to {LONGEST_TAG} bytes of UTF-8: {fault}")))
+}
+
+/// # Safety
+/// `tag` is null or a C string.
+pub unsafe fn label(kind: Kind, tag: *const c_char) -> Result<Label> {
+    // SAFETY: as the caller promises.
+    let tag = unsafe { short_text(tag, "tag") }.map_err(|error| error.about(kind.name()))?;
+    Ok(Label { kind, tag: tag.into() })
+}
+
+pub fn flags(given: u64, known: u64) -> Result<()> {
+    match given & !known {
+        0 => Ok(()),
+        unknown => Err(Error::invalid(format!("unknown flags {unknown:#x}"))),
+    }
+}
+
+#[inline(always)]
+pub fn is_timeout(timeout: i64) -> bool {
+    timeout >= GPULEASE_FOREVER
+}
+
+#[inline]
+pub fn deadline(timeout: i64) -> Result<Deadline> {
+    if !is_timeout(timeout) {
+        return Err(Error::invalid(format!(
+            "the timeout {timeout} is negative, and is not GPULEASE_FOREVER"
+        )));
+    }
+    Ok(Deadline(u64::try_from(timeout).ok().map(Duration::from_nanos)))
+}
+
+/// `None` unless the key is there and is not too long.
+///
+/// # Safety
+/// `key` is null or readable for `size` bytes.
+#[inline(always)]
+pub unsafe fn ordinary_key<'a>(key: *const u8, size: usize) -> Option<&'a [u8]> {
+    // SAFETY: as the caller promises.
+    (!key.is_null() && size <= LONGEST_KEY)
+        .then(|| unsafe { std::slice::from_raw_parts(key, size) })
+}
+
+/// # Safety
+/// `key` is null or readable for `size` bytes.
+pub unsafe fn key<'a>(key: *const u8, size: usize) -> Result<&'a [u8]> {
+    // SAFETY: as the caller promises.
+    match unsafe { ordinary_key(key, size) } {
+        Some(key) => Ok(key),
+        None if size == 0 => Ok(&[]),
+        None if key.is_null() => Err(missing("key")),
+        None => {
+            Err(Error::invalid(format!("the key has {size} bytes, and may have 64 MiB at most")))
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Call sites, for check mode and the trace.
+
+use std::ffi::{CStr, c_char};
+
+use super::entry;
+use crate::diagnostics::{CallSite, wants_call_sites};
+
+/// Not 0 if check mode or the trace is on, so that `gpulease_set_call_site` is worth calling. The
+/// answer never changes in a process.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpulease_wants_call_sites() -> i32 {
+    let mut wanted = false;
+    entry::call(|| {
+        wanted = wants_call_sites();
+        Ok(())
+    });
+    wanted.into()
+}
+
+/// Names the source line of this thread's next acquire in diagnostics. `file` is copied. The C++
+/// layer calls it for you.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_set_call_site(file: *const c_char, line: u32) {
+    entry::call(|| {
+        if !file.is_null() && wants_call_sites() {
+            // SAFETY: the header's conventions.
+            CallSite::set_pending(&unsafe { CStr::from_ptr(file) }.to_string_lossy(), line);
+        }
+        Ok(())
+    });
+}

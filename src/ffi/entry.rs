@@ -1,0 +1,79 @@
+//! What stands around every export: the fork check, the panic guard and the last error.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::status::{self, GPULEASE_FORKED, GPULEASE_OK, gpulease_status};
+use crate::diagnostics::{self, tsan};
+use crate::error::{Error, Result, Status};
+use crate::process::{self, EarlyCall, FORKED, FRESH};
+
+/// Whether a warm path may go ahead with no guard at all.
+#[inline(always)]
+pub fn is_ordinary() -> bool {
+    process::mode() == 0
+}
+
+#[inline(always)]
+pub fn call(body: impl FnOnce() -> Result<()>) -> gpulease_status {
+    let mut surroundings = None;
+    if !is_ordinary() {
+        surroundings = Surroundings::enter();
+        if surroundings.is_none() {
+            return GPULEASE_FORKED;
+        }
+    }
+    let status = match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => GPULEASE_OK,
+        Ok(Err(error)) => status::fail(error),
+        Err(panic) => status::fail(internal(panic)),
+    };
+    drop(surroundings);
+    status
+}
+
+/// For a call after which a forked child cannot use the library. It may block, so it does not
+/// hold off `fork` as other early calls do.
+#[inline(always)]
+pub fn first_use() {
+    if process::mode() & FRESH != 0 {
+        call(|| {
+            process::mark_used();
+            Ok(())
+        });
+    }
+}
+
+struct Surroundings {
+    _hidden: tsan::Visibility,
+    _early: Option<EarlyCall>,
+}
+
+impl Surroundings {
+    /// `None` in a forked child.
+    #[cold]
+    fn enter() -> Option<Self> {
+        if process::mode() & FORKED != 0 {
+            let message = "this process was forked after its parent had used gpulease, and has inherited \
+                           neither its threads nor its devices; fork earlier, or call exec";
+            status::remember(&message, 0);
+            return None;
+        }
+        let hidden = tsan::Visibility::hide();
+        let early = (process::mode() & FRESH != 0).then(EarlyCall::begin);
+        if early.is_some() {
+            diagnostics::configure();
+        }
+        Some(Self { _hidden: hidden, _early: early })
+    }
+}
+
+#[cold]
+fn internal(panic: Box<dyn Any + Send>) -> Error {
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
+    let message = format!("a bug in gpulease: {}; please report it", text.unwrap_or("a panic"));
+    Error::new(Status::Internal, message)
+}

@@ -1,0 +1,151 @@
+//! What the four resources' exports share: opening, reaching, leasing from and closing a handle.
+
+use super::lease::gpulease_lease;
+use super::status::{GPULEASE_OK, gpulease_status};
+use super::{args, entry};
+use crate::backend::Raw;
+use crate::diagnostics::tsan::{self, Channel};
+use crate::diagnostics::{self, Claim, LeaseFacts, Thing};
+use crate::error::Result;
+use crate::label::{Kind, Label};
+use crate::lease::{Arena, Lease};
+use crate::resource::{Resource, Site};
+use crate::stream::Platform;
+use crate::wait::Deadline;
+use crate::{copies, process, registry, report};
+
+/// An opaque C type, and what a pointer to it really points to.
+pub trait Handle {
+    const KIND: Kind;
+    type Inner;
+
+    fn resource(inner: &Self::Inner) -> &dyn Resource;
+
+    /// Whether an acquire may wait for another lease or a build, and whether a lease may hold up
+    /// another acquire.
+    fn contention(inner: &Self::Inner) -> (bool, bool);
+}
+
+/// A size-led config with a tag.
+pub trait Config {
+    /// Its size in the first release.
+    const FIRST_SIZE: usize;
+
+    fn tag(&self) -> *const std::ffi::c_char;
+}
+
+pub fn site(label: &Label, platform: &'static Platform) -> Site {
+    Site { label: label.clone(), platform, arena: Arena::global() }
+}
+
+/// # Safety
+/// The pointers are null or valid, and all zeros is a valid `C`.
+pub unsafe fn open<C: Config, H: Handle>(
+    config: *const C,
+    out: *mut *mut H,
+    open: impl FnOnce(&C, &Label) -> Result<*const H::Inner>,
+) -> gpulease_status {
+    // SAFETY: as the caller promises.
+    entry::call(|| unsafe {
+        let out = args::out(out, std::ptr::null_mut());
+        let config =
+            args::config(config, "config", C::FIRST_SIZE).map_err(|e| e.about(H::KIND.name()))?;
+        let label = args::label(H::KIND, config.tag())?;
+        let opened = out.and_then(|out| {
+            copies::check()?;
+            open(&config, &label).map(|inner| *out = inner.cast_mut().cast())
+        });
+        opened.map_err(|error| error.about(&label))
+    })
+}
+
+/// Runs `body` on an open handle, and puts its name to any error.
+///
+/// # Safety
+/// `handle` is null or open.
+#[inline(always)]
+pub unsafe fn with<H: Handle>(
+    handle: *mut H,
+    body: impl FnOnce(&H::Inner) -> Result<()>,
+) -> gpulease_status {
+    entry::call(|| {
+        // SAFETY: as the caller promises.
+        let inner = unsafe { handle.cast::<H::Inner>().as_ref() }
+            .ok_or_else(|| args::missing(H::KIND.name()))?;
+        body(inner).map_err(|error| error.about(&H::resource(inner).core().meter.label))
+    })
+}
+
+/// The warm acquire, which cannot panic. `None` if the caller has to go on to `acquire`.
+///
+/// # Safety
+/// The pointers are null or valid.
+#[inline(always)]
+pub unsafe fn try_acquire<H: Handle>(
+    handle: *mut H,
+    timeout: i64,
+    out: *mut gpulease_lease,
+    try_acquire: impl FnOnce(&H::Inner) -> Option<Lease>,
+) -> Option<gpulease_status> {
+    if !entry::is_ordinary() || handle.is_null() || out.is_null() || !args::is_timeout(timeout) {
+        return None;
+    }
+    // SAFETY: as the caller promises, and neither is null.
+    unsafe { out.write(try_acquire(&*handle.cast())?.into()) };
+    Some(GPULEASE_OK)
+}
+
+/// `item` tells diagnostics which of the resource's things is meant.
+///
+/// # Safety
+/// The pointers are null or valid.
+#[inline(always)]
+pub unsafe fn acquire<H: Handle>(
+    handle: *mut H,
+    timeout: i64,
+    out: *mut gpulease_lease,
+    item: impl FnOnce() -> u64,
+    acquire: impl FnOnce(&H::Inner, Deadline) -> Result<Lease>,
+) -> gpulease_status {
+    entry::first_use();
+    let mut lease = Lease::default();
+    let body = |inner: &H::Inner| {
+        if out.is_null() {
+            return Err(args::missing("out"));
+        }
+        let deadline = args::deadline(timeout)?;
+        lease = if process::mode() & process::OBSERVED == 0 {
+            acquire(inner, deadline)?
+        } else {
+            let (waits, excludes) = H::contention(inner);
+            let thing =
+                Thing { label: H::resource(inner).core().meter.label.clone(), item: item() };
+            let claim =
+                Claim { thing, may_block: waits && deadline == Deadline::FOREVER, excludes };
+            diagnostics::acquire(claim, || acquire(inner, deadline), facts)?
+        };
+        Ok(())
+    };
+    // SAFETY: as the caller promises.
+    unsafe {
+        let status = with(handle, body);
+        if !out.is_null() {
+            out.write(lease.into());
+        }
+        status
+    }
+}
+
+pub fn facts(lease: &Lease) -> LeaseFacts {
+    LeaseFacts { id: (lease.slot, lease.token), value: lease.value, size: lease.size }
+}
+
+pub fn close<H: Handle>(handle: *mut H) -> gpulease_status {
+    entry::call(|| {
+        if let Some(resource) = registry::close(H::KIND, handle as Raw)? {
+            tsan::observe(Channel::Destroys, tsan::name(&resource.core().meter.label), 0);
+            report::note_closed(&*resource);
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,150 @@
+//! Leases.
+
+use std::ffi::c_void;
+
+use super::status::{GPULEASE_OK, GPULEASE_STALE_LEASE, gpulease_status};
+use super::{args, entry, handle};
+use crate::backend::Raw;
+use crate::error::Result;
+use crate::lease::{Arena, Ending, Lease};
+use crate::{diagnostics, process};
+
+/// The timeout that waits without end.
+pub const GPULEASE_FOREVER: i64 = -1;
+
+/// The right to use one thing, on one stream, until it is released. The struct is the caller's, may
+/// be moved and handed to another thread, and never grows.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct gpulease_lease {
+    /// A pool's handle, a lock's object, a staging block or a cache's value.
+    pub value: *mut c_void,
+    /// A staging block's size in bytes; otherwise 0.
+    pub size: usize,
+    /// The library's.
+    pub opaque: [u64; 2],
+}
+
+impl From<Lease> for gpulease_lease {
+    #[inline(always)]
+    fn from(lease: Lease) -> Self {
+        Self {
+            value: lease.value as *mut c_void,
+            size: lease.size,
+            opaque: [lease.slot, lease.token],
+        }
+    }
+}
+
+/// # Safety
+/// `lease` is null or readable.
+#[inline(always)]
+unsafe fn read(lease: *const gpulease_lease) -> Result<Lease> {
+    // SAFETY: as the caller promises.
+    let lease = unsafe { lease.as_ref() }.ok_or_else(|| args::missing("lease"))?;
+    Ok(Lease {
+        value: lease.value as Raw,
+        size: lease.size,
+        slot: lease.opaque[0],
+        token: lease.opaque[1],
+    })
+}
+
+/// It has C's ABI, which cannot unwind, so that the warm release can jump to it.
+///
+/// # Safety
+/// `pointer` is null or valid.
+#[inline(never)]
+unsafe extern "C" fn end(pointer: *mut gpulease_lease, ending: Ending) -> gpulease_status {
+    let mut consumed = false;
+    let status = entry::call(|| {
+        // SAFETY: as the caller promises.
+        let lease = unsafe { read(pointer) }?;
+        if lease == Lease::default() {
+            return Ok(());
+        }
+        consumed = true;
+        let release = || Arena::global().release(&lease, ending);
+        if process::mode() & process::OBSERVED == 0 {
+            return release();
+        }
+        let (owner, _) = Arena::global().inspect(&lease)?;
+        diagnostics::release(
+            &owner.core().meter.label,
+            handle::facts(&lease),
+            owner.shares_values(),
+            release,
+        )
+    });
+    if consumed && status != GPULEASE_STALE_LEASE {
+        // SAFETY: it has been read, so it is not null.
+        unsafe { pointer.write(Lease::default().into()) };
+    }
+    status
+}
+
+/// Ends a lease and zeroes the struct. Queue all of the thing's work first: where the resource
+/// needs one, this leaves a fence on the lease's stream, which must still exist. It never blocks,
+/// destroys or frees. Any thread may call it. A zeroed lease is accepted, and nothing happens.
+///
+/// Errors: `STALE_LEASE` leaves everything as it was. After `DRIVER_FAILED` or `CAPTURING` the
+/// lease has ended all the same, and its fence counts as failed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_release(lease: *mut gpulease_lease) -> gpulease_status {
+    // SAFETY: the header's conventions.
+    unsafe {
+        if entry::is_ordinary()
+            && let Some(gpulease_lease { opaque: [slot, token], .. }) = lease.as_ref()
+            && Arena::global().try_release(*slot, *token)
+        {
+            lease.write(Lease::default().into());
+            return GPULEASE_OK;
+        }
+        end(lease, Ending::Release)
+    }
+}
+
+/// Releases a lease, and never hands its value out again. The value is destroyed later, once the
+/// device and its other holders are done with it. On a lock it is a plain release.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_discard(lease: *mut gpulease_lease) -> gpulease_status {
+    // SAFETY: the header's conventions.
+    unsafe { end(lease, Ending::Discard) }
+}
+
+/// Releases a lease from a callback that runs on the lease's stream, after the thing's last use.
+/// It calls no driver function and leaves no fence. A block that was also used on other streams is
+/// set aside until its context has been synchronised.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_release_from_callback(
+    lease: *mut gpulease_lease,
+) -> gpulease_status {
+    // SAFETY: the header's conventions.
+    unsafe { end(lease, Ending::Finished) }
+}
+
+/// Declares that a staging block is used on `stream` too, so that its release leaves a fence there
+/// as well. It does not block.
+///
+/// Errors: `INVALID_ARGUMENT` for any other kind of lease; `STALE_LEASE`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_lease_add_stream(
+    lease: *mut gpulease_lease,
+    stream: *mut c_void,
+) -> gpulease_status {
+    // SAFETY: the header's conventions.
+    entry::call(|| Arena::global().add_stream(&unsafe { read(lease) }?, stream as Raw))
+}
+
+/// Blocks until the work so far on the lease's streams has ended, as before reading a download.
+/// The lease stays out.
+///
+/// Errors: `TIMEOUT`; `DRIVER_FAILED` if that work failed; `CAPTURING`; `STALE_LEASE`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_lease_wait(
+    lease: *mut gpulease_lease,
+    timeout: i64,
+) -> gpulease_status {
+    // SAFETY: the header's conventions.
+    entry::call(|| Arena::global().wait(&unsafe { read(lease) }?, args::deadline(timeout)?))
+}

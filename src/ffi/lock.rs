@@ -1,0 +1,152 @@
+//! Locks.
+
+use std::ffi::{c_char, c_void};
+use std::mem::offset_of;
+
+use super::args;
+use super::backend::{gpulease_backend, platform};
+use super::handle::{self, Handle};
+use super::lease::gpulease_lease;
+use super::status::gpulease_status;
+use crate::backend::Raw;
+use crate::error::{Error, Result};
+use crate::label::{Kind, Label};
+use crate::lock::{Lock, Mode};
+use crate::registry::{self, Identity};
+use crate::resource::Resource;
+
+/// A lock's mode: it excludes on the host alone, and ignores backend and stream. Hold it from a
+/// kernel's first argument through its launch.
+pub const GPULEASE_LOCK_PLAIN: u32 = 0;
+/// A lock's mode, for device memory: the next holder's stream waits for the last one's work, and
+/// the host waits only where no stream can.
+pub const GPULEASE_LOCK_STREAM_WAITS: u32 = 1;
+/// A lock's mode, for memory that the CPU writes: acquire returns once the last holder's work has
+/// ended, on any stream and on `GPULEASE_NO_STREAM`.
+pub const GPULEASE_LOCK_HOST_WAITS: u32 = 2;
+
+/// One lock for each object, by address. Two objects never block each other.
+pub struct gpulease_lock {
+    _opaque: (),
+}
+
+impl Handle for gpulease_lock {
+    const KIND: Kind = Kind::Lock;
+    type Inner = Lock;
+
+    fn resource(lock: &Lock) -> &dyn Resource {
+        lock
+    }
+
+    fn contention(_: &Lock) -> (bool, bool) {
+        (true, true)
+    }
+}
+
+/// What `gpulease_lock_open` opens.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct gpulease_lock_config {
+    /// `sizeof(gpulease_lock_config)`.
+    pub struct_size: usize,
+    /// Names the lock. Every opener of one tag gets one lock.
+    pub tag: *const c_char,
+    /// The backend of its streams; NULL for the host's. A plain lock ignores it.
+    pub backend: *mut gpulease_backend,
+    /// A `GPULEASE_LOCK_*` mode.
+    pub mode: u32,
+    /// Must be 0.
+    pub flags: u32,
+}
+
+impl handle::Config for gpulease_lock_config {
+    const FIRST_SIZE: usize = offset_of!(Self, flags) + size_of::<u32>();
+
+    fn tag(&self) -> *const c_char {
+        self.tag
+    }
+}
+
+fn open(given: &gpulease_lock_config, label: &Label) -> Result<*const Lock> {
+    args::flags(given.flags.into(), 0)?;
+    let (mode, backend) = match given.mode {
+        GPULEASE_LOCK_PLAIN => (Mode::Plain, std::ptr::null_mut()),
+        GPULEASE_LOCK_STREAM_WAITS => (Mode::StreamWaits, given.backend),
+        GPULEASE_LOCK_HOST_WAITS => (Mode::HostWaits, given.backend),
+        unknown => return Err(Error::invalid(format!("unknown mode {unknown}"))),
+    };
+    let platform = platform(backend)?;
+    let identity = Identity {
+        label: label.clone(),
+        config: vec![std::ptr::from_ref(platform) as Raw, mode as usize],
+    };
+    registry::open(
+        identity,
+        Vec::new(),
+        || Lock::new(handle::site(label, platform), mode),
+        |lock| lock,
+    )
+}
+
+/// Opens a lock, or joins the one with this tag. It calls no driver, and does not block.
+///
+/// Errors: `CONFLICT` if the tag is open with another mode, or with another backend for its fences;
+/// and in a second copy of the library.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_lock_open(
+    config: *const gpulease_lock_config,
+    out: *mut *mut gpulease_lock,
+) -> gpulease_status {
+    // SAFETY: the header's conventions.
+    unsafe { handle::open(config, out, open) }
+}
+
+/// Locks `object`, which may be any address and is never read. It blocks for the holder and, as the
+/// mode says, for the last holder's work. Locks are not re-entrant. Before freeing the object of a
+/// fenced lock, acquire it on `GPULEASE_NO_STREAM`.
+///
+/// Errors: `TIMEOUT`; `DEADLOCK` if this thread took the lock and would wait for ever;
+/// `DRIVER_FAILED`, once, if the last holder's work failed; `CAPTURING` for a fenced lock on a
+/// capturing stream.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_lock_acquire(
+    lock: *mut gpulease_lock,
+    object: *const c_void,
+    stream: *mut c_void,
+    timeout: i64,
+    out: *mut gpulease_lease,
+) -> gpulease_status {
+    #[inline(never)]
+    unsafe extern "C" fn guarded(
+        lock: *mut gpulease_lock,
+        object: Raw,
+        stream: Raw,
+        timeout: i64,
+        out: *mut gpulease_lease,
+    ) -> i32 {
+        // SAFETY: the header's conventions.
+        unsafe {
+            handle::acquire(
+                lock,
+                timeout,
+                out,
+                || object as u64,
+                |lock, deadline| lock.acquire(object, stream, deadline),
+            )
+        }
+    }
+    let object = object as Raw;
+    // SAFETY: the header's conventions.
+    unsafe {
+        handle::try_acquire(lock, timeout, out, |lock| lock.try_acquire(object))
+            .unwrap_or_else(|| guarded(lock, object, stream as Raw, timeout, out))
+    }
+}
+
+/// Undoes one open. The last close waits for the lock's fences.
+///
+/// Errors: `BUSY` from the last close while a lease is out.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpulease_lock_close(lock: *mut gpulease_lock) -> gpulease_status {
+    handle::close(lock)
+}

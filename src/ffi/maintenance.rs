@@ -1,0 +1,46 @@
+//! Retire and trim.
+
+use std::ffi::c_void;
+
+use super::backend::{gpulease_backend, platform};
+use super::entry;
+use super::status::gpulease_status;
+use crate::backend::Raw;
+
+/// Call it before destroying a stream. It waits for the stream's work, drops its fences and frees
+/// its handles for other streams. It is optional, except on HIP for a stream that carried a fence.
+///
+/// Errors: `BUSY` while a lease on the stream is out; `CAPTURING`; `DRIVER_FAILED` if its work
+/// failed, after which it has been retired all the same.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpulease_stream_retire(
+    backend: *mut gpulease_backend,
+    stream: *mut c_void,
+) -> gpulease_status {
+    entry::call(|| platform(backend)?.retire_stream(stream as Raw))
+}
+
+/// Call it before destroying or resetting the context of `stream`. It waits for the device, and
+/// destroys every handle, block and cache value of that context, even after a device failure.
+///
+/// Errors: `BUSY` while a lease in the context is out or a graph uses something of it; `CAPTURING`.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpulease_context_retire(
+    backend: *mut gpulease_backend,
+    stream: *mut c_void,
+) -> gpulease_status {
+    entry::call(|| platform(backend)?.retire_context(stream as Raw))
+}
+
+/// Gives back what is idle in the context of `stream`; with `GPULEASE_NO_STREAM`, in every context.
+/// It spares reserved handles, unbounded caches and whatever is behind a pending fence. To destroy
+/// a handle that has no fence, it blocks until the device is done.
+///
+/// Errors: `CAPTURING` on a capturing stream.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpulease_trim(
+    backend: *mut gpulease_backend,
+    stream: *mut c_void,
+) -> gpulease_status {
+    entry::call(|| platform(backend)?.trim(stream as Raw))
+}

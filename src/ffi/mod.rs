@@ -1,0 +1,42 @@
+//! The C boundary: check the arguments, call one safe function, map the error.
+//!
+//! cbindgen makes the header from this module alone, in this order, so the comments on public
+//! items are the C reference.
+#![allow(non_camel_case_types, reason = "the names are C's")]
+#![allow(clippy::missing_safety_doc, reason = "the header's conventions hold for every function")]
+
+pub mod status;
+
+pub mod version;
+
+pub mod backend;
+
+pub mod lease;
+
+pub mod callbacks;
+
+pub mod pool;
+
+pub mod lock;
+
+pub mod staging;
+
+pub mod cache;
+
+pub mod maintenance;
+
+pub mod host;
+
+pub mod custom;
+
+pub mod hooks;
+
+pub mod stats;
+
+pub mod diagnostics;
+
+mod args;
+mod custom_driver;
+mod entry;
+mod handle;
+mod lifetime;

@@ -1,0 +1,196 @@
+//! Staging.
+
+use std::ffi::{c_char, c_void};
+use std::mem::offset_of;
+use std::ptr::NonNull;
+
+use super::backend::{gpulease_backend, platform};
+use super::handle::{self, Handle};
+use super::lease::gpulease_lease;
+use super::status::gpulease_status;
+use super::{args, entry};
+use crate::backend::Raw;
+use crate::error::{Error, Result};
+use crate::label::{Kind, Label};
+use crate::registry::{self, Identity};
+use crate::resource::Resource;
+use crate::staging::{DEFAULT_MAX_BYTES, Staging};
+
+/// Blocks of pinned host memory. One is handed out only after every fence on it has ended.
+pub struct gpulease_staging {
+    _opaque: (),
+}
+
+impl Handle for gpulease_staging {
+    const KIND: Kind = Kind::Staging;
+    type Inner = Staging;
+
+    fn resource(staging: &Staging) -> &dyn Resource {
+        staging
+    }
+
+    fn contention(_: &Staging) -> (bool, bool) {
+        (false, false)
+    }
+}
+
+/// What `gpulease_staging_open` opens.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct gpulease_staging_config {
+    /// `sizeof(gpulease_staging_config)`.
+    pub struct_size: usize,
+    /// Names the staging.
+    pub tag: *const c_char,
+    /// The backend of its streams; NULL for the host's.
+    pub backend: *mut gpulease_backend,
+    /// The most bytes that it holds, over all contexts; 0 for a default, which is 1 GiB today.
+    pub max_bytes: usize,
+}
+
+impl handle::Config for gpulease_staging_config {
+    const FIRST_SIZE: usize = offset_of!(Self, max_bytes) + size_of::<usize>();
+
+    fn tag(&self) -> *const c_char {
+        self.tag
+    }
+}
+
+fn open(given: &gpulease_staging_config, label: &Label) -> Result<*const Staging> {
+    let platform = platform(given.backend)?;
+    let identity = Identity {
+        label: label.clone(),
+        config: vec![std::ptr::from_ref(platform) as Raw, given.max_bytes],
+    };
+    // No object is larger than this, and sums of sizes below it cannot overflow.
+    let max_bytes = if given.max_bytes == 0 {
+        DEFAULT_MAX_BYTES
+    } else {
+        given.max_bytes.min(isize::MAX as usize)
+    };
+    registry::open(
+        identity,
+        Vec::new(),
+        || Staging::new(handle::site(label, platform), max_bytes),
+        |staging| staging,
+    )
+}
+
+/// The start of the caller's pageable memory, once both ranges of a transfer have been checked.
+fn host_side<T>(
+    host: *const c_void,
+    name: &str,
+    device: Raw,
+    offset: usize,
+    size: usize,
+) -> Result<*mut T> {
+    if size > isize::MAX as usize || offset.checked_add(size).is_none() {
+        return Err(Error::invalid(format!(
+            "the size {size} at offset {offset} is beyond any memory"
+        )));
+    }
+    match (size, host.is_null(), device) {
+        (0, ..) => Ok(NonNull::dangling().as_ptr()),
+        (_, true, _) => Err(args::missing(name)),
+        (_, _, 0) => Err(args::missing("device")),
+        _ => Ok(host.cast_mut().cast()),
+    }
+}
+
+/// Opens staging, or joins that with this tag and an equal config. It allocates nothing yet.
+///
+/// Errors: `CONFLICT` in a second copy of the library.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_staging_open(
+    config: *const gpulease_staging_config,
+    out: *mut *mut gpulease_staging,
+) -> gpulease_status {
+    // SAFETY: the header's conventions.
+    unsafe { handle::open(config, out, open) }
+}
+
+/// Leases a block of at least `size` bytes, aligned to 256, with whatever its last holder left in
+/// it. It blocks only at `max_bytes`, in order of arrival; so a caller that holds one block and asks
+/// for another gives a timeout.
+///
+/// Errors: `OUT_OF_MEMORY` at once for a size over `max_bytes`, or if the driver has none;
+/// `TIMEOUT`; `DRIVER_FAILED`, once, if it needs bytes whose work has failed; `CAPTURING` if a
+/// capturing stream finds no room.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_staging_acquire(
+    staging: *mut gpulease_staging,
+    size: usize,
+    stream: *mut c_void,
+    timeout: i64,
+    out: *mut gpulease_lease,
+) -> gpulease_status {
+    let acquire = |staging: &Staging, deadline| staging.acquire(size, stream as Raw, deadline);
+    // SAFETY: the header's conventions.
+    unsafe { handle::acquire(staging, timeout, out, || 0, acquire) }
+}
+
+/// Copies `size` bytes of ordinary memory to `offset` bytes past `device`, a device pointer or a
+/// `cl_mem`, on `stream`. Any size goes through, in pieces that overlap. It returns once `source`
+/// has been read; the last copies may still be queued. The timeout covers all of its waits.
+///
+/// Errors: those of `gpulease_staging_acquire`, after which a part may have been copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_staging_upload(
+    staging: *mut gpulease_staging,
+    device: *mut c_void,
+    offset: usize,
+    source: *const c_void,
+    size: usize,
+    stream: *mut c_void,
+    timeout: i64,
+) -> gpulease_status {
+    entry::first_use();
+    // SAFETY: the header's conventions.
+    unsafe {
+        handle::with(staging, |staging| {
+            let source = std::slice::from_raw_parts(
+                host_side(source, "source", device as Raw, offset, size)?,
+                size,
+            );
+            staging.upload(device as Raw, offset, source, stream as Raw, args::deadline(timeout)?)
+        })
+    }
+}
+
+/// The reverse of `gpulease_staging_upload`. It returns once `destination` has been filled.
+///
+/// Errors: the same, and `CAPTURING` on any capturing stream.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpulease_staging_download(
+    staging: *mut gpulease_staging,
+    destination: *mut c_void,
+    device: *const c_void,
+    offset: usize,
+    size: usize,
+    stream: *mut c_void,
+    timeout: i64,
+) -> gpulease_status {
+    entry::first_use();
+    // SAFETY: the header's conventions.
+    unsafe {
+        handle::with(staging, |staging| {
+            let start = host_side(destination, "destination", device as Raw, offset, size)?;
+            let destination = std::slice::from_raw_parts_mut(start, size);
+            staging.download(
+                destination,
+                device as Raw,
+                offset,
+                stream as Raw,
+                args::deadline(timeout)?,
+            )
+        })
+    }
+}
+
+/// Undoes one open. The last close waits for the device and frees all memory.
+///
+/// Errors: `BUSY` from the last close while a lease is out or a graph uses a block.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpulease_staging_close(staging: *mut gpulease_staging) -> gpulease_status {
+    handle::close(staging)
+}

@@ -1,0 +1,111 @@
+//! Statuses, and each thread's last error.
+
+use std::cell::{Cell, UnsafeCell};
+use std::ffi::{CStr, c_char};
+use std::fmt::{self, Write};
+
+use crate::error::Error;
+
+/// What a call came to: `GPULEASE_OK`, or one of the errors above. Later releases may add errors.
+pub type gpulease_status = i32;
+
+/// The call succeeded.
+pub const GPULEASE_OK: gpulease_status = 0;
+/// An argument is missing or malformed. Nothing has changed.
+pub const GPULEASE_INVALID_ARGUMENT: gpulease_status = 1;
+/// The call would have had to wait for longer than its timeout.
+pub const GPULEASE_TIMEOUT: gpulease_status = 2;
+/// The request is over a bound, or memory ran out even after idle things had been given back.
+pub const GPULEASE_OUT_OF_MEMORY: gpulease_status = 3;
+/// One of the caller's callbacks failed; `gpulease_last_error_code` has its code.
+pub const GPULEASE_CALLBACK_FAILED: gpulease_status = 4;
+/// A driver call, or work that the call depends on, failed; `gpulease_last_error_code` has the code.
+pub const GPULEASE_DRIVER_FAILED: gpulease_status = 5;
+/// The driver is missing, too old or has no device; or the library is older than the header.
+pub const GPULEASE_UNAVAILABLE: gpulease_status = 6;
+/// The lease has been released already, or was never acquired. Nothing has changed.
+pub const GPULEASE_STALE_LEASE: gpulease_status = 7;
+/// The call would wait for something that only this thread can end.
+pub const GPULEASE_DEADLOCK: gpulease_status = 8;
+/// A graph capture forbids the call. The message says what to do beforehand.
+pub const GPULEASE_CAPTURING: gpulease_status = 9;
+/// A lock's tag is open with another config, or this is a second copy of the library.
+pub const GPULEASE_CONFLICT: gpulease_status = 10;
+/// A lease that the call would affect is still out. Nothing has changed.
+pub const GPULEASE_BUSY: gpulease_status = 11;
+/// This process was forked from one that had used the library.
+pub const GPULEASE_FORKED: gpulease_status = 12;
+/// A bug in the library. The resource that was being used may stay busy.
+pub const GPULEASE_INTERNAL: gpulease_status = 13;
+
+const CAPACITY: usize = 4096;
+
+// No destructor, so exit handlers and other thread-locals' destructors can use them.
+thread_local! {
+    static MESSAGE: UnsafeCell<[u8; CAPACITY]> = const { UnsafeCell::new([0; CAPACITY]) };
+    static CODE: Cell<i32> = const { Cell::new(0) };
+}
+
+/// Fills a buffer, and cuts what does not fit between two characters.
+struct Filler<'a>(&'a mut [u8], usize);
+
+impl Write for Filler<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let room = self.0.len() - 1 - self.1;
+        let length =
+            (0..=text.len().min(room)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+        self.0[self.1..][..length].copy_from_slice(&text.as_bytes()[..length]);
+        self.1 += length;
+        self.0[self.1] = 0;
+        if length == text.len() { Ok(()) } else { Err(fmt::Error) }
+    }
+}
+
+/// Allocates nothing, so a forked child can call it.
+pub(super) fn remember(message: &dyn fmt::Display, code: i32) {
+    CODE.set(code);
+    // SAFETY: the buffer is this thread's, and no other reference to it outlives a statement.
+    MESSAGE.with(|buffer| _ = write!(Filler(unsafe { &mut *buffer.get() }, 0), "{message}"));
+}
+
+#[cold]
+pub(super) fn fail(error: Error) -> gpulease_status {
+    remember(&error, error.code());
+    error.status() as gpulease_status
+}
+
+/// This thread's last failure, in words: UTF-8, never NULL, and empty if there has been none. The
+/// text is the library's, and lasts until the thread's next failure. A success does not clear it.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpulease_last_error() -> *const c_char {
+    MESSAGE.with(|buffer| buffer.get().cast_const().cast())
+}
+
+/// The driver's or the callback's own code for this thread's last failure, or else 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpulease_last_error_code() -> i32 {
+    CODE.get()
+}
+
+/// A status's name without its prefix, such as "TIMEOUT"; or "UNKNOWN". The text is static.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpulease_status_name(status: gpulease_status) -> *const c_char {
+    let name: &CStr = match status {
+        GPULEASE_OK => c"OK",
+        GPULEASE_INVALID_ARGUMENT => c"INVALID_ARGUMENT",
+        GPULEASE_TIMEOUT => c"TIMEOUT",
+        GPULEASE_OUT_OF_MEMORY => c"OUT_OF_MEMORY",
+        GPULEASE_CALLBACK_FAILED => c"CALLBACK_FAILED",
+        GPULEASE_DRIVER_FAILED => c"DRIVER_FAILED",
+        GPULEASE_UNAVAILABLE => c"UNAVAILABLE",
+        GPULEASE_STALE_LEASE => c"STALE_LEASE",
+        GPULEASE_DEADLOCK => c"DEADLOCK",
+        GPULEASE_CAPTURING => c"CAPTURING",
+        GPULEASE_CONFLICT => c"CONFLICT",
+        GPULEASE_BUSY => c"BUSY",
+        GPULEASE_FORKED => c"FORKED",
+        GPULEASE_INTERNAL => c"INTERNAL",
+        _ => c"UNKNOWN",
+    };
+    name.as_ptr()
+}

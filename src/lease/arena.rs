@@ -1,0 +1,88 @@
+//! All slots, by the name that a lease carries. Any 64 bits can be checked here safely.
+
+use super::slot::Slot;
+use crate::error::{Error, Result, Status};
+use crate::sync::{Acquire, AtomicPtr, Mutex, Release};
+
+const SEGMENT: usize = if cfg!(loom) { 4 } else { 256 };
+const SEGMENTS: usize = if cfg!(loom) { 4 } else { 1 << 18 };
+/// Mixed into every name, so that small numbers and pointers name no slot.
+const DISGUISE: u64 = 0x6c65_6173_0000_0000;
+
+struct Stock {
+    vacant: Vec<&'static Slot>,
+    segments: usize,
+}
+
+pub struct Arena {
+    segments: [AtomicPtr<Slot>; SEGMENTS],
+    stock: Mutex<Stock>,
+}
+
+impl Arena {
+    /// The process's arena. It is all zeros, so untouched parts take no memory.
+    #[cfg(not(loom))]
+    #[inline(always)]
+    pub fn global() -> &'static Self {
+        static GLOBAL: Arena = Arena {
+            segments: [const { AtomicPtr::new(std::ptr::null_mut()) }; SEGMENTS],
+            stock: Mutex::new(Stock { vacant: Vec::new(), segments: 0 }),
+        };
+        &GLOBAL
+    }
+
+    /// An arena for one run of a model.
+    #[cfg(loom)]
+    pub fn for_model() -> &'static Self {
+        Box::leak(Box::new(Self {
+            segments: std::array::from_fn(|_| AtomicPtr::new(std::ptr::null_mut())),
+            stock: Mutex::new(Stock { vacant: Vec::new(), segments: 0 }),
+        }))
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, name: u64) -> Option<&'static Slot> {
+        let number = usize::try_from(name ^ DISGUISE).ok()?;
+        let segment = self.segments.get(number / SEGMENT)?.load(Acquire);
+        // SAFETY: a non-null segment is a leaked array of `SEGMENT` slots.
+        (!segment.is_null()).then(|| unsafe { &*segment.add(number % SEGMENT) })
+    }
+
+    /// A claimed, empty slot.
+    pub fn take(
+        &self,
+        owner: std::sync::Weak<dyn crate::resource::Resource>,
+    ) -> Result<&'static Slot> {
+        let mut stock = self.stock.lock();
+        let slot = match stock.vacant.pop() {
+            Some(slot) => slot,
+            None => self.grow(&mut stock)?,
+        };
+        drop(stock);
+        slot.adopt(owner);
+        Ok(slot)
+    }
+
+    /// Takes back a claimed slot.
+    pub fn give_back(&self, slot: &'static Slot) {
+        slot.vacate();
+        self.stock.lock().vacant.push(slot);
+    }
+
+    fn grow(&self, stock: &mut Stock) -> Result<&'static Slot> {
+        let first = stock.segments * SEGMENT;
+        let mut slots = Vec::new();
+        if stock.segments == SEGMENTS
+            || slots.try_reserve_exact(SEGMENT).is_err()
+            || stock.vacant.try_reserve(first + SEGMENT).is_err()
+        {
+            return Err(Error::new(Status::OutOfMemory, "no memory for another lease"));
+        }
+        slots.extend((first..first + SEGMENT).map(|number| Slot::new(number as u64 ^ DISGUISE)));
+        let slots: &'static [Slot] = slots.leak();
+        self.segments[stock.segments].store(slots.as_ptr().cast_mut(), Release);
+        stock.segments += 1;
+        stock.vacant.extend(slots[1..].iter().rev());
+        Ok(&slots[0])
+    }
+}

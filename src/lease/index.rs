@@ -1,0 +1,171 @@
+//! Finds slots by key without a lock: an open-addressed table in which keys may repeat.
+//!
+//! Writers hold their resource's mutex. A reader that holds it too sees the exact contents; any
+//! other may miss a slot or meet one that has moved on, so it checks the slot's own key, and falls
+//! back on the mutex. A table that has been outgrown is kept until the index is dropped, which at
+//! most doubles the memory and spares readers any bookkeeping.
+
+use super::slot::{Key, Slot};
+use crate::error::{Error, Result, Status};
+use crate::sync::{Acquire, AtomicPtr, AtomicU64, Mutex, Relaxed, Release};
+
+const FIRST_SIZE: usize = if cfg!(loom) { 4 } else { 16 };
+/// Cells per slot, at least. Short probes keep a large table as fast as a small one.
+const SPARSENESS: usize = 4;
+
+struct Cell {
+    hash: AtomicU64,
+    slot: AtomicPtr<Slot>,
+}
+
+impl Cell {
+    #[inline(always)]
+    fn slot(&self) -> Option<&'static Slot> {
+        // SAFETY: cells hold null or a slot, and slots are never freed.
+        unsafe { self.slot.load(Acquire).as_ref() }
+    }
+
+    fn put(&self, hash: u64, slot: *const Slot) {
+        self.hash.store(hash, Relaxed);
+        self.slot.store(slot.cast_mut(), Release);
+    }
+}
+
+/// Its size is a power of two, and it is never full.
+struct Table(Vec<Cell>);
+
+impl Table {
+    fn new(size: usize) -> Result<Self> {
+        let mut cells = Vec::new();
+        if cells.try_reserve_exact(size).is_err() {
+            return Err(Error::new(Status::OutOfMemory, "no memory for a larger table"));
+        }
+        let empty = || Cell { hash: AtomicU64::new(0), slot: AtomicPtr::new(std::ptr::null_mut()) };
+        cells.resize_with(size, empty);
+        Ok(Self(cells))
+    }
+
+    #[inline(always)]
+    fn cell(&self, position: u64) -> &Cell {
+        // SAFETY: the length is a power of two, so the mask keeps the position inside.
+        unsafe { self.0.get_unchecked(position as usize & (self.0.len() - 1)) }
+    }
+
+    fn insert(&self, hash: u64, slot: &'static Slot) {
+        let mut position = hash;
+        while self.cell(position).slot().is_some() {
+            position = position.wrapping_add(1);
+        }
+        self.cell(position).put(hash, slot);
+    }
+}
+
+#[inline(always)]
+fn hash(Key([a, b, c]): Key) -> u64 {
+    let fold = |x: u64, y: u64| {
+        let product = u128::from(x) * u128::from(y);
+        (product >> 64) as u64 ^ product as u64
+    };
+    // A model must take the same path on every run, whatever numbers its resources were given.
+    if cfg!(loom) { 0 } else { fold(a.rotate_left(40) ^ b ^ c, 0x9e37_79b9_7f4a_7c15) }
+}
+
+#[derive(Default)]
+struct Storage {
+    tables: Vec<std::sync::Arc<Table>>,
+    len: usize,
+}
+
+pub struct Index {
+    current: AtomicPtr<Table>,
+    /// Boxed, away from the cache line that readers use.
+    storage: Box<Mutex<Storage>>,
+}
+
+impl Default for Index {
+    fn default() -> Self {
+        Self { current: AtomicPtr::new(std::ptr::null_mut()), storage: Box::default() }
+    }
+}
+
+impl Index {
+    #[inline(always)]
+    fn table(&self) -> Option<&Table> {
+        // SAFETY: every table that has been current lives in `storage` as long as the index.
+        unsafe { self.current.load(Acquire).as_ref() }
+    }
+
+    /// Shows `visit` the slots that may have `key`, until it returns something.
+    #[inline(always)]
+    pub fn find<T>(
+        &self,
+        key: Key,
+        mut visit: impl FnMut(&'static Slot) -> Option<T>,
+    ) -> Option<T> {
+        let (table, hash) = (self.table()?, hash(key));
+        let mut position = hash;
+        loop {
+            let cell = table.cell(position);
+            let slot = cell.slot()?;
+            if cell.hash.load(Relaxed) == hash
+                && let Some(found) = visit(slot)
+            {
+                return Some(found);
+            }
+            position = position.wrapping_add(1);
+        }
+    }
+
+    /// The first slot that has `key` and that `accept` takes.
+    pub fn pick(
+        &self,
+        key: Key,
+        mut accept: impl FnMut(&'static Slot) -> bool,
+    ) -> Option<&'static Slot> {
+        self.find(key, |slot| (slot.has_key(key) && accept(slot)).then_some(slot))
+    }
+
+    /// Files `slot` under its present key. It cannot fail straight after a `remove`.
+    pub fn insert(&self, slot: &'static Slot) -> Result<()> {
+        let mut storage = self.storage.lock();
+        let old = storage.tables.last().map_or(&[][..], |table| &table.0);
+        if (storage.len + 1) * SPARSENESS > old.len() {
+            let table = std::sync::Arc::new(Table::new(FIRST_SIZE.max(old.len() * 2))?);
+            for cell in old {
+                cell.slot().inspect(|slot| table.insert(cell.hash.load(Relaxed), slot));
+            }
+            self.current.store(std::sync::Arc::as_ptr(&table).cast_mut(), Release);
+            storage.tables.push(table);
+        }
+        storage.len += 1;
+        storage.tables[storage.tables.len() - 1].insert(hash(slot.key()), slot);
+        Ok(())
+    }
+
+    /// Does nothing if `slot` is not here.
+    pub fn remove(&self, slot: &'static Slot) {
+        let mut storage = self.storage.lock();
+        let Some(table) = self.table() else { return };
+        let mut gap = hash(slot.key());
+        loop {
+            match table.cell(gap).slot() {
+                None => return,
+                Some(found) if std::ptr::eq(found, slot) => break,
+                Some(_) => gap = gap.wrapping_add(1),
+            }
+        }
+        // Close the gap, so that no probe ends early and no tombstone is needed.
+        let mask = table.0.len() as u64 - 1;
+        let mut next = gap.wrapping_add(1);
+        while let Some(moved) = table.cell(next).slot() {
+            let home = table.cell(next).hash.load(Relaxed);
+            if next.wrapping_sub(home) & mask >= next.wrapping_sub(gap) & mask {
+                table.cell(gap).put(home, moved);
+                gap = next;
+            }
+            next = next.wrapping_add(1);
+        }
+        table.cell(gap).put(0, std::ptr::null());
+        storage.len -= 1;
+    }
+}

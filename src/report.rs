@@ -1,0 +1,105 @@
+//! Every resource's statistics, as JSON or as a table.
+
+use std::fmt::Write;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::label::{Label, Printable};
+use crate::meter::Stats;
+use crate::options::in_force;
+use crate::registry;
+use crate::resource::Resource;
+
+#[derive(Clone)]
+struct Row {
+    label: Label,
+    backend: &'static str,
+    open: bool,
+    stats: Stats,
+}
+
+impl Row {
+    fn of(resource: &dyn Resource, open: bool) -> Self {
+        let core = resource.core();
+        Self {
+            label: core.meter.label.clone(),
+            backend: core.platform.traits.name,
+            open,
+            stats: resource.stats(),
+        }
+    }
+}
+
+/// The totals of closed resources, a row for each name, kept for the report at exit alone.
+static CLOSED: Mutex<Vec<Row>> = Mutex::new(Vec::new());
+
+pub fn note_closed(resource: &dyn Resource) {
+    if in_force().report.is_none() {
+        return;
+    }
+    let row = Row::of(resource, false);
+    let mut closed = CLOSED.lock();
+    match closed.iter_mut().find(|known| (&known.label, known.backend) == (&row.label, row.backend))
+    {
+        Some(known) => known.stats.add(row.stats),
+        None => closed.push(row),
+    }
+}
+
+fn open_rows() -> Vec<Row> {
+    registry::resources().iter().map(|resource| Row::of(&**resource, true)).collect()
+}
+
+pub fn json(with_closed: bool) -> String {
+    let mut rows = open_rows();
+    if with_closed {
+        rows.extend(CLOSED.lock().iter().cloned());
+    }
+    let object = |Row { label, backend, open, stats }: &Row| {
+        let (kind, tag, backend) =
+            (label.kind.name(), Value::from(&*label.tag), Value::from(*backend));
+        let figures =
+            stats.named().map(|(name, figure)| format!("\"{name}\": {figure}")).join(", ");
+        format!(
+            "\n  {{\"kind\": \"{kind}\", \"tag\": {tag}, \"backend\": {backend}, \"open\": {open}, {figures}}}"
+        )
+    };
+    let objects: Vec<_> = rows.iter().map(object).collect();
+    format!(
+        "{{\"version\": \"{}\", \"resources\": [{}\n]}}\n",
+        env!("CARGO_PKG_VERSION"),
+        objects.join(",")
+    )
+}
+
+/// The tag comes last, so that its width on a terminal moves no other column.
+pub fn table() -> String {
+    let heading = "kind|backend|acquires|hits|creates|create ms|waits|wait ms|out|fences|bytes|peak bytes|failed destroys|tag";
+    let mut lines: Vec<Vec<String>> = vec![heading.split('|').map(String::from).collect()];
+    let milliseconds = |nanoseconds: u64| format!("{:.1}", nanoseconds as f64 / 1e6);
+    for Row { label, backend, stats: s, .. } in open_rows() {
+        let mut line = vec![label.kind.name().to_string(), Printable(backend).to_string()];
+        line.extend([s.acquires, s.hits, s.creates].map(|count| count.to_string()));
+        line.extend([milliseconds(s.create_ns), s.waits.to_string(), milliseconds(s.wait_ns)]);
+        let rest = [s.leases_out, s.fences_pending, s.bytes, s.peak_bytes, s.failed_destroys];
+        line.extend(rest.map(|count| count.to_string()));
+        line.push(Printable(&label.tag).to_string());
+        lines.push(line);
+    }
+    let width =
+        |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..lines[0].len() - 1).map(width).collect();
+    let mut text = String::new();
+    for line in &lines {
+        for (column, (cell, width)) in line.iter().zip(&widths).enumerate() {
+            _ = if column < 2 {
+                write!(text, "{cell:<width$}  ")
+            } else {
+                write!(text, "{cell:>width$}  ")
+            };
+        }
+        _ = writeln!(text, "{}", line[widths.len()]);
+    }
+    text
+}

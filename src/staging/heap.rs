@@ -1,0 +1,178 @@
+//! One context's chunks, and the released blocks that the device may still be reading.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::free_list::{FreeList, Span};
+use crate::backend::{Pinned, Raw};
+use crate::diagnostics::{Seal, tsan};
+use crate::fence::Trail;
+use crate::stream::{Context, Stream};
+use crate::sync::Arc;
+
+pub(super) struct Chunk {
+    pub context: Arc<Context>,
+    pub pinned: Pinned,
+    /// Its blocks that are leased, fenced or in a graph.
+    pub blocks: usize,
+    /// What has to be outlasted before it is freed. Bytes that cannot be handed out again, after a
+    /// discard or a failure, leave their trail here and come back only with a new chunk.
+    pub trail: Trail,
+    /// A failed fence that no caller has been told of.
+    pub failure: Option<i32>,
+}
+
+impl Chunk {
+    fn span(&self) -> Span {
+        Span { size: self.pinned.size, address: self.pinned.address }
+    }
+}
+
+/// A block whose lease has ended.
+pub(super) struct Block {
+    pub span: Span,
+    pub trail: Trail,
+    pub discarded: bool,
+    pub seal: Option<Box<Seal>>,
+}
+
+/// The blocks that wait for one stream, each with the number of its fence, in that order.
+struct Queue {
+    stream: Arc<Stream>,
+    blocks: VecDeque<(u64, Block)>,
+    /// It has had a block since the last `reclaim`, so it is worth keeping while it is empty.
+    active: bool,
+}
+
+pub(super) struct Heap {
+    pub context: Arc<Context>,
+    /// By address.
+    pub chunks: Vec<Chunk>,
+    pub free: FreeList,
+    queues: BTreeMap<u64, Queue>,
+    in_graphs: Vec<Block>,
+    /// Scratch space for `reclaim`.
+    ripe: Vec<Block>,
+}
+
+impl Heap {
+    pub fn new(context: Arc<Context>) -> Self {
+        let (chunks, in_graphs, ripe) = Default::default();
+        Self {
+            context,
+            chunks,
+            free: FreeList::default(),
+            queues: BTreeMap::new(),
+            in_graphs,
+            ripe,
+        }
+    }
+
+    fn chunk(&mut self, address: Raw) -> &mut Chunk {
+        let after = self.chunks.partition_point(|chunk| chunk.pinned.address <= address);
+        &mut self.chunks[after - 1]
+    }
+
+    pub fn carve(&mut self, size: usize) -> Option<Raw> {
+        self.free.take(size).inspect(|&address| self.chunk(address).blocks += 1)
+    }
+
+    /// Adds a chunk whose first `taken` bytes are a block already.
+    pub fn add(&mut self, pinned: Pinned, taken: usize) {
+        let context = self.context.clone();
+        let chunk = Chunk { context, pinned, blocks: 1, trail: Trail::default(), failure: None };
+        if pinned.size > taken {
+            self.free.put(
+                Span { size: pinned.size - taken, address: pinned.address + taken },
+                chunk.span(),
+            );
+        }
+        let position = self.chunks.partition_point(|other| other.pinned.address < pinned.address);
+        self.chunks.insert(position, chunk);
+    }
+
+    /// Removes the chunks that have no block and that `wanted` picks.
+    pub fn remove_idle(
+        &mut self,
+        mut wanted: impl FnMut(&Chunk) -> bool,
+        removed: &mut Vec<Chunk>,
+    ) {
+        for chunk in self.chunks.extract_if(.., |chunk| chunk.blocks == 0 && wanted(chunk)) {
+            self.free.clear(chunk.span());
+            removed.push(chunk);
+        }
+    }
+
+    /// Puts a block where it waits for whatever is still in its way.
+    pub fn file(&mut self, block: Block) {
+        if block.trail.in_graph() {
+            return self.in_graphs.push(block);
+        }
+        let Some(fence) = block.trail.pending().next() else { return self.settle(block) };
+        let number = fence.last;
+        let queue = self.queues.entry(fence.stream.serial).or_insert_with(|| Queue {
+            stream: fence.stream.clone(),
+            blocks: VecDeque::new(),
+            active: true,
+        });
+        queue.active = true;
+        let position = queue.blocks.iter().rposition(|&(earlier, _)| earlier <= number);
+        queue.blocks.insert(position.map_or(0, |position| position + 1), (number, block));
+    }
+
+    /// Takes back a block without regard to its fences, which its chunk inherits if need be.
+    fn settle(&mut self, block: Block) {
+        if let Some(seal) = block.seal.filter(|_| !self.context.is_gone()) {
+            // SAFETY: the block's chunk has not been freed, and its context lives.
+            unsafe { seal.verify() };
+        }
+        let chunk = self.chunk(block.span.address);
+        chunk.blocks -= 1;
+        if block.discarded || !block.trail.is_over() {
+            chunk.failure = chunk.failure.or(block.trail.failure());
+            return chunk.trail.merge(block.trail);
+        }
+        let chunk = chunk.span();
+        tsan::publish_bytes(block.span.address, block.span.size);
+        self.free.put(block.span, chunk);
+    }
+
+    /// Takes back the blocks whose fences are known to have ended. Asks no driver.
+    pub fn reclaim(&mut self) {
+        let mut ripe = std::mem::take(&mut self.ripe);
+        ripe.extend(self.in_graphs.extract_if(.., |block| !block.trail.in_graph()));
+        self.queues.retain(|_, Queue { stream, blocks, active }| {
+            let ended =
+                if stream.context.is_gone() { u64::MAX } else { stream.timeline.ended_below() };
+            let count = blocks.partition_point(|&(number, _)| number < ended);
+            ripe.extend(blocks.drain(..count).map(|(_, block)| block));
+            !blocks.is_empty() || (std::mem::take(active) && !stream.is_drained())
+        });
+        ripe.drain(..).for_each(|block| self.file(block));
+        self.ripe = ripe;
+    }
+
+    /// Takes back every block, so that no chunk has one. None may be leased.
+    pub fn abandon(&mut self) {
+        let queued = std::mem::take(&mut self.queues).into_values().flat_map(|queue| queue.blocks);
+        let in_graphs = std::mem::take(&mut self.in_graphs);
+        queued.map(|(_, block)| block).chain(in_graphs).for_each(|block| self.settle(block));
+    }
+
+    /// The streams that blocks are waiting for.
+    pub fn awaited(&self) -> impl Iterator<Item = &Arc<Stream>> {
+        self.queues.values().filter(|queue| !queue.blocks.is_empty()).map(|queue| &queue.stream)
+    }
+
+    pub fn serves_a_graph(&self) -> bool {
+        self.in_graphs.iter().any(|block| block.trail.in_graph())
+    }
+
+    pub fn has_blocks_in_graphs(&self) -> bool {
+        !self.in_graphs.is_empty()
+    }
+
+    pub fn released(&self) -> impl Iterator<Item = &Block> {
+        let queued = self.queues.values().flat_map(|queue| &queue.blocks);
+        queued.map(|(_, block)| block).chain(&self.in_graphs)
+    }
+}

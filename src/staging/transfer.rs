@@ -1,0 +1,148 @@
+//! Moving pageable memory of any size through bounded staging, in pieces that overlap.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::Staging;
+use crate::backend::{BLOCK_ALIGN, NO_STREAM, Raw, Transfer};
+use crate::diagnostics::tsan;
+use crate::error::{Error, Result, Status};
+use crate::fence::Fence;
+use crate::lease::{Ending, Lease};
+use crate::stream::Located;
+use crate::wait::{Deadline, Wait};
+
+/// Large enough that a copy's fixed cost vanishes, small enough that the first starts soon.
+const LARGEST_PIECE: usize = 8 << 20;
+/// The pieces that a download has in flight: the device fills one while the CPU empties another.
+const DEPTH: usize = 2;
+
+/// A block that is released when it is dropped.
+struct Piece<'a> {
+    staging: &'a Staging,
+    lease: Lease,
+    range: Range<usize>,
+}
+
+impl Piece<'_> {
+    fn copy(&self, at: &Located, device: Raw, offset: usize, to_device: bool) -> Result<()> {
+        let (host, offset, size) = (self.lease.value, offset + self.range.start, self.range.len());
+        at.stream.driver().copy(&at.stream.info, Transfer { host, device, offset, size, to_device })
+    }
+
+    fn release(&mut self, ending: Ending) -> Result<()> {
+        self.staging.core.arena.release(&std::mem::take(&mut self.lease), ending)
+    }
+}
+
+impl Drop for Piece<'_> {
+    fn drop(&mut self) {
+        if self.lease != Lease::default() {
+            // The caller is on its way out with an earlier error.
+            _ = self.release(Ending::Release);
+        }
+    }
+}
+
+impl Staging {
+    fn pieces(&self, size: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let quarter = self.max_bytes / 4 / BLOCK_ALIGN * BLOCK_ALIGN;
+        let step = quarter.clamp(BLOCK_ALIGN, LARGEST_PIECE).min(self.max_bytes);
+        (0..size).step_by(step).map(move |start| start..size.min(start + step))
+    }
+
+    fn piece(&self, range: Range<usize>, at: &Located, wait: &mut Wait<'_>) -> Result<Piece<'_>> {
+        let lease = self.lease(range.len(), at, wait)?;
+        wait.end();
+        tsan::observe_bytes(lease.value, lease.size);
+        Ok(Piece { staging: self, lease, range })
+    }
+
+    fn copying_stream(&self, stream: Raw) -> Result<Located> {
+        if stream == NO_STREAM {
+            return Err(Error::invalid("a transfer needs a stream, not GPULEASE_NO_STREAM"));
+        }
+        self.core.platform.locate(stream)
+    }
+
+    /// Returns once `source` has been read and every copy has been queued.
+    pub fn upload(
+        &self,
+        device: Raw,
+        offset: usize,
+        source: &[u8],
+        stream: Raw,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let at = self.copying_stream(stream)?;
+        let mut wait = Wait::new(&self.core.meter, deadline);
+        for range in self.pieces(source.len()) {
+            let mut piece = self.piece(range.clone(), &at, &mut wait)?;
+            let bytes = &source[range];
+            // SAFETY: the block is leased, and at least as long as the range.
+            unsafe {
+                std::ptr::copy_nonoverlapping(
+                    bytes.as_ptr(),
+                    piece.lease.value as *mut u8,
+                    bytes.len(),
+                )
+            };
+            piece.copy(&at, device, offset, true)?;
+            piece.release(Ending::Release)?;
+        }
+        Ok(())
+    }
+
+    /// Returns once `destination` has been filled.
+    pub fn download(
+        &self,
+        destination: &mut [std::mem::MaybeUninit<u8>],
+        device: Raw,
+        offset: usize,
+        stream: Raw,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let at = self.copying_stream(stream)?;
+        let at = at.outside_capture("wait for a download", "download after the graph's launch")?;
+        let mut wait = Wait::new(&self.core.meter, deadline);
+        let mut ranges = self.pieces(destination.len()).peekable();
+        let mut in_flight = VecDeque::new();
+        loop {
+            while let Some(range) = ranges.peek().filter(|_| in_flight.len() < DEPTH) {
+                // Two downloads that each held a piece and waited for another would never end.
+                let piece = match in_flight.is_empty() {
+                    true => self.piece(range.clone(), &at, &mut wait)?,
+                    false => {
+                        match self.piece(range.clone(), &at, &mut Wait::unmetered(Deadline::NOW)) {
+                            Err(error)
+                                if matches!(
+                                    error.status(),
+                                    Status::Timeout | Status::OutOfMemory
+                                ) =>
+                            {
+                                break;
+                            }
+                            piece => piece?,
+                        }
+                    }
+                };
+                piece.copy(&at, device, offset, false)?;
+                in_flight.push_back((piece, Fence::record(&at.stream)?));
+                ranges.next();
+            }
+            let Some((mut piece, fence)) = in_flight.pop_front() else { return Ok(()) };
+            fence.wait(&mut wait)?;
+            wait.end();
+            let bytes = &mut destination[piece.range.clone()];
+            // SAFETY: the block is leased and at least as long as the range, and the copy is done.
+            unsafe {
+                std::ptr::copy_nonoverlapping(
+                    piece.lease.value as *const _,
+                    bytes.as_mut_ptr(),
+                    bytes.len(),
+                )
+            };
+            piece.release(Ending::Finished)?;
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! One opened backend: the streams and contexts that it has seen, and the resources that use it.
+
+use std::hash::BuildHasher;
+use std::sync::Weak;
+
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
+
+use super::{Context, Name, Sort, Stream};
+use crate::backend::{ContextInfo, Driver, NO_STREAM, Raw, Sighting, StreamInfo, Traits};
+use crate::error::{Error, Result, Status};
+use crate::fence::{Trail, Waiter};
+use crate::resource::Resource;
+use crate::sync::{Arc, Mutex, serial};
+
+const SHARDS: usize = if cfg!(loom) { 1 } else { 64 };
+/// New streams, at least, between two sweeps for ones that are no longer used.
+const SWEEP_INTERVAL: usize = 16;
+
+/// What a stream argument turned out to be, before any record is looked up.
+#[derive(Clone, Copy)]
+pub enum Seen {
+    Named(Name),
+    Capturing(StreamInfo),
+}
+
+/// The stream of one call.
+pub struct Located {
+    pub stream: Arc<Stream>,
+    /// The argument as the caller gave it.
+    pub raw: Raw,
+    pub capturing: bool,
+}
+
+impl Located {
+    /// What a lease taken here starts with: in a capture, the graph.
+    pub fn graph(&self) -> Result<Trail> {
+        Ok(Trail::of_graph(if self.capturing { self.stream.graph()? } else { None }))
+    }
+
+    pub fn waiter(&self) -> Waiter<'_> {
+        if self.capturing { Waiter::Capture(&self.stream) } else { Waiter::Stream(&self.stream) }
+    }
+
+    /// Fails in a capture, saying that one cannot do `what`, and what to do `instead`.
+    pub fn outside_capture(self, what: &str, instead: &str) -> Result<Self> {
+        if self.capturing {
+            let message = format!("cannot {what} while the stream is being captured; {instead}");
+            return Err(Error::new(Status::Capturing, message));
+        }
+        Ok(self)
+    }
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Shard(Mutex<HashMap<Name, Arc<Stream>>>);
+
+/// All that can be known of a capturing stream.
+type Address = (Raw, ContextInfo, u64);
+
+fn address(info: &StreamInfo) -> Address {
+    (info.handle, info.context, info.thread)
+}
+
+#[derive(Default)]
+struct Directory {
+    contexts: Vec<Arc<Context>>,
+    /// The latest stream at each address, where streams can be captured.
+    latest: HashMap<Address, Name>,
+    streams: usize,
+    sweep_at: usize,
+}
+
+pub struct Platform {
+    pub driver: &'static dyn Driver,
+    pub traits: Traits,
+    shards: [Shard; SHARDS],
+    /// Taken before a shard.
+    directory: Mutex<Directory>,
+    residents: Mutex<Vec<Weak<dyn Resource>>>,
+}
+
+impl Platform {
+    pub fn new(driver: &'static dyn Driver) -> Self {
+        Self {
+            driver,
+            traits: driver.traits(),
+            shards: std::array::from_fn(|_| Shard::default()),
+            directory: Mutex::default(),
+            residents: Mutex::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn see(&self, raw: Raw) -> Result<Seen> {
+        if self.traits.address_is_identity {
+            return Ok(Seen::Named(Self::name_by_address(raw)));
+        }
+        if raw == NO_STREAM {
+            return Ok(Seen::Named(Name {
+                sort: Sort::Cpu,
+                id: self.driver.default_context()?.id,
+            }));
+        }
+        Ok(match self.driver.identify(raw)? {
+            Sighting::Running(id) => Seen::Named(Name { sort: Sort::Running, id }),
+            Sighting::Capturing(info) => Seen::Capturing(info),
+        })
+    }
+
+    #[inline(always)]
+    pub fn name_by_address(raw: Raw) -> Name {
+        Name { sort: if raw == NO_STREAM { Sort::Cpu } else { Sort::Running }, id: raw as u64 }
+    }
+
+    pub fn locate(&self, raw: Raw) -> Result<Located> {
+        self.locate_seen(raw, self.see(raw)?)
+    }
+
+    pub fn locate_seen(&self, raw: Raw, seen: Seen) -> Result<Located> {
+        let stream = match seen {
+            Seen::Named(name) => match self.known(name) {
+                Some(stream) => stream,
+                None => self.meet(name, raw)?,
+            },
+            Seen::Capturing(info) => {
+                self.enrol(Name { sort: Sort::Provisional, id: serial() }, info).0
+            }
+        };
+        Ok(Located { stream, raw, capturing: matches!(seen, Seen::Capturing(_)) })
+    }
+
+    fn shard(&self, name: Name) -> &Mutex<HashMap<Name, Arc<Stream>>> {
+        &self.shards[FixedState::default().hash_one(name) as usize % SHARDS].0
+    }
+
+    fn known(&self, name: Name) -> Option<Arc<Stream>> {
+        self.shard(name).lock().get(&name).filter(|stream| !stream.context.is_gone()).cloned()
+    }
+
+    #[cold]
+    fn meet(&self, name: Name, raw: Raw) -> Result<Arc<Stream>> {
+        let mut directory = self.directory.lock();
+        let sweep = directory.streams >= directory.sweep_at.max(SWEEP_INTERVAL);
+        if sweep {
+            directory.sweep_at = usize::MAX;
+        }
+        drop(directory);
+        if sweep {
+            self.sweep_streams(false);
+            let mut directory = self.directory.lock();
+            directory.sweep_at = directory.streams + (directory.streams / 2).max(SWEEP_INTERVAL);
+        }
+        let info = match raw {
+            NO_STREAM => StreamInfo {
+                handle: raw,
+                context: self.driver.default_context()?,
+                in_order: true,
+                thread: 0,
+            },
+            _ => self.driver.describe(raw)?,
+        };
+        let (stream, new) = self.enrol(name, info);
+        if !new && raw != NO_STREAM {
+            self.driver.forget_stream(&info);
+        }
+        Ok(stream)
+    }
+
+    /// The record for a stream, and whether it is new.
+    fn enrol(&self, name: Name, info: StreamInfo) -> (Arc<Stream>, bool) {
+        let context = self.context(info.context);
+        let mut directory = self.directory.lock();
+        let latest = directory.latest.get(&address(&info)).and_then(|&latest| self.known(latest));
+        let known = if name.sort == Sort::Provisional { latest.clone() } else { self.known(name) };
+        if let Some(stream) = known {
+            return (stream, false);
+        }
+        let predecessor = latest.filter(|stream| stream.name.sort == Sort::Provisional);
+        let stream = Arc::new(Stream::new(name, info, context, predecessor));
+        if !self.traits.address_is_identity {
+            directory.latest.insert(address(&info), name);
+        }
+        let replaced = self.shard(name).lock().insert(name, stream.clone());
+        directory.streams += usize::from(replaced.is_none());
+        drop(directory);
+        replaced.inspect(|stale| stale.close());
+        (stream, true)
+    }
+
+    fn context(&self, info: ContextInfo) -> Arc<Context> {
+        let find = |directory: &Directory| {
+            directory.contexts.iter().find(|known| known.info == info && !known.is_gone()).cloned()
+        };
+        if let Some(context) = find(&self.directory.lock()) {
+            return context;
+        }
+        self.driver.adopt_context(&info);
+        let context = Arc::new(Context::new(self.driver, info));
+        let mut directory = self.directory.lock();
+        if let Some(first) = find(&directory) {
+            drop(directory);
+            self.driver.forget_context(&info, true);
+            return first;
+        }
+        let same_place =
+            |old: &&Arc<Context>| (old.info.handle, old.info.device) == (info.handle, info.device);
+        directory.contexts.iter().filter(same_place).for_each(|old| old.mark_gone());
+        directory.contexts.push(context.clone());
+        context
+    }
+
+    pub fn streams(&self) -> Vec<Arc<Stream>> {
+        self.shards
+            .iter()
+            .flat_map(|shard| shard.0.lock().values().cloned().collect::<Vec<_>>())
+            .collect()
+    }
+
+    /// Strikes `stream` off and closes it; with `if_unused`, only if the caller's is the last other
+    /// reference and no fence is pending.
+    pub fn remove_stream(&self, stream: &Arc<Stream>, if_unused: bool) {
+        let mut directory = self.directory.lock();
+        let mut shard = self.shard(stream.name).lock();
+        let pending = || !stream.context.is_gone() && stream.timeline.last_pending().is_some();
+        if !shard.get(&stream.name).is_some_and(|known| Arc::ptr_eq(known, stream))
+            || (if_unused && (Arc::strong_count(stream) > 2 || pending()))
+        {
+            return;
+        }
+        shard.remove(&stream.name);
+        directory.streams -= 1;
+        if directory.latest.get(&address(&stream.info)) == Some(&stream.name) {
+            directory.latest.remove(&address(&stream.info));
+        }
+        drop((shard, directory));
+        stream.close();
+    }
+
+    /// Lets go of `retired`, and of the contexts that are gone or that nothing refers to.
+    pub fn sweep_contexts(&self, retired: Option<&Arc<Context>>) {
+        let unwanted = |context: &mut Arc<Context>| {
+            retired.is_some_and(|retired| Arc::ptr_eq(retired, context))
+                || context.is_gone()
+                || Arc::strong_count(context) == 1
+        };
+        let removed: Vec<_> = self.directory.lock().contexts.extract_if(.., unwanted).collect();
+        for context in removed {
+            let alive = context.is_alive();
+            context.mark_gone();
+            self.driver.forget_context(&context.info, alive);
+        }
+    }
+
+    pub fn admit(&self, resource: Weak<dyn Resource>) {
+        let mut residents = self.residents.lock();
+        residents.retain(|resident| resident.strong_count() > 0);
+        residents.push(resource);
+    }
+
+    pub fn residents(&self) -> Vec<Arc<dyn Resource>> {
+        self.residents.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+}

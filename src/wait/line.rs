@@ -1,0 +1,87 @@
+//! Waiters in order of arrival. A line lives inside the mutex that guards what they wait for.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use crate::sync::{Arc, Condvar};
+
+/// How long the first in line lets newcomers overtake it. Overtaking keeps a contended resource
+/// busy while a woken thread is being scheduled; the limit keeps anyone from starving.
+const PATIENCE: Duration = if cfg!(loom) { Duration::ZERO } else { Duration::from_micros(500) };
+
+/// One call's place in a line. It costs nothing until the call joins one.
+#[derive(Default)]
+pub struct Place {
+    bell: Option<Arc<Condvar>>,
+    first_overtaken: Option<Instant>,
+}
+
+impl Place {
+    pub(super) fn bell(&self) -> &Condvar {
+        self.bell.as_ref().expect("a waiter joins a line before it parks")
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.bell.is_some()
+    }
+
+    /// Notes that the first in line came away empty-handed, and says whether it has had enough.
+    pub fn overtaken(&mut self) -> bool {
+        self.first_overtaken.get_or_insert_with(Instant::now).elapsed() >= PATIENCE
+    }
+
+    fn is(&self, bell: &Arc<Condvar>) -> bool {
+        self.bell.as_ref().is_some_and(|own| Arc::ptr_eq(own, bell))
+    }
+}
+
+#[derive(Default)]
+pub struct Line(VecDeque<Arc<Condvar>>);
+
+impl Line {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether nobody is ahead of `place`.
+    pub fn is_first(&self, place: &Place) -> bool {
+        self.0.front().is_none_or(|first| place.is(first))
+    }
+
+    pub fn contains(&self, place: &Place) -> bool {
+        self.0.iter().any(|bell| place.is(bell))
+    }
+
+    /// Does nothing if `place` has joined already.
+    pub fn join(&mut self, place: &mut Place) {
+        if place.bell.is_none() {
+            self.0.push_back(place.bell.insert(Arc::default()).clone());
+        }
+    }
+
+    /// Returns whether `place` was first. The caller then owes the next in line a wake-up.
+    pub fn leave(&mut self, place: &mut Place) -> bool {
+        let position = place.bell.as_ref().and_then(|_| self.0.iter().position(|b| place.is(b)));
+        if let Some(position) = position {
+            self.0.remove(position);
+        }
+        *place = Place::default();
+        position == Some(0)
+    }
+
+    pub fn wake_first(&self) {
+        if let Some(first) = self.0.front() {
+            first.notify_all();
+        }
+    }
+
+    pub fn wake_all(&self) {
+        self.0.iter().for_each(|bell| bell.notify_all());
+    }
+
+    /// Sends everyone away.
+    pub fn dismiss(&mut self) {
+        self.wake_all();
+        *self = Self::default();
+    }
+}

@@ -1,0 +1,149 @@
+//! Every blocking wait in the library: its timeout, its hooks and its statistics.
+
+pub mod hooks;
+mod line;
+
+use std::time::{Duration, Instant};
+
+pub use line::{Line, Place};
+
+use crate::diagnostics::check;
+use crate::error::{Error, Result, Status};
+use crate::meter::Meter;
+use crate::sync::{self, Mutex, MutexGuard};
+
+/// How long a call may wait in all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Deadline(pub Option<Duration>);
+
+impl Deadline {
+    pub const FOREVER: Self = Self(None);
+    pub const NOW: Self = Self(Some(Duration::ZERO));
+}
+
+/// One unbroken stretch of waiting.
+struct Spell {
+    since: Instant,
+    _hooks: hooks::Entered,
+}
+
+/// The waiting of one call. Only time spent waiting counts against the deadline. It runs hooks
+/// when it is dropped, so it must outlive every guard that it is used with.
+pub struct Wait<'a> {
+    meter: Option<&'a Meter>,
+    left: Deadline,
+    spell: Option<Spell>,
+    counted: bool,
+    reported: bool,
+}
+
+impl<'a> Wait<'a> {
+    pub fn new(meter: &'a Meter, deadline: Deadline) -> Self {
+        Self { meter: Some(meter), left: deadline, spell: None, counted: false, reported: false }
+    }
+
+    /// A wait that is no acquire's, and that no statistics count.
+    pub fn unmetered(deadline: Deadline) -> Self {
+        Self { meter: None, left: deadline, spell: None, counted: false, reported: false }
+    }
+
+    /// `None` for a wait without end.
+    pub fn remaining(&self) -> Option<Duration> {
+        self.left.0.map(|left| left.saturating_sub(self.elapsed()))
+    }
+
+    /// How long the next sleep may last. Check mode wakes a sleeper to report its wait.
+    pub fn limit(&self) -> Option<Duration> {
+        let patience = check::patience().filter(|_| self.meter.is_some() && !self.reported);
+        let until_report = patience.map(|patience| patience.saturating_sub(self.elapsed()));
+        [self.remaining(), until_report].into_iter().flatten().min()
+    }
+
+    fn watch(&mut self) {
+        if let (Some(meter), Some(patience), false) = (self.meter, check::patience(), self.reported)
+            && self.elapsed() >= patience
+        {
+            self.reported = true;
+            check::long_wait(&meter.label, self.elapsed());
+        }
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.spell.as_ref().map_or(Duration::ZERO, |spell| spell.since.elapsed())
+    }
+
+    /// Fails if there is no time left to wait for `what`.
+    pub fn check(&self, what: &str) -> Result<()> {
+        if self.remaining() == Some(Duration::ZERO) {
+            return Err(Error::new(Status::Timeout, format!("timed out waiting for {what}")));
+        }
+        Ok(())
+    }
+
+    /// The call is about to block. No internal lock may be held.
+    pub fn begin(&mut self) {
+        if self.spell.is_some() {
+            return self.watch();
+        }
+        if let (Some(meter), false) = (self.meter, std::mem::replace(&mut self.counted, true)) {
+            meter.began_waiting();
+        }
+        self.spell = Some(Spell { _hooks: hooks::enter(), since: Instant::now() });
+    }
+
+    /// The call is about to return or to run a callback. No internal lock may be held.
+    pub fn end(&mut self) {
+        if self.spell.is_none() {
+            return;
+        }
+        self.left = Deadline(self.remaining());
+        if let Some(meter) = self.meter {
+            meter.waited(self.elapsed());
+        }
+        self.spell = None;
+    }
+
+    /// The pause between two looks at something that sends no signal. It grows with the wait, so
+    /// that a short wait ends promptly and a long one costs little.
+    fn pause(&self) -> Duration {
+        let pause = (self.elapsed() / 8).clamp(Duration::from_micros(5), Duration::from_millis(1));
+        self.remaining().map_or(pause, |left| left.min(pause))
+    }
+
+    /// Sleeps for one pause. No internal lock may be held.
+    pub fn nap(&mut self) {
+        self.begin();
+        sync::sleep(self.pause());
+    }
+
+    /// Lets go of `guard` until `place` is woken, time runs out or, if `polling`, one pause has
+    /// passed. It may also return for no reason.
+    pub fn park<'m, T>(
+        &mut self,
+        mutex: &'m Mutex<T>,
+        guard: MutexGuard<'m, T>,
+        place: &Place,
+        polling: bool,
+    ) -> MutexGuard<'m, T> {
+        if self.spell.is_none() {
+            drop(guard);
+            self.begin();
+            return mutex.lock();
+        }
+        self.watch();
+        let limit = if polling { Some(self.pause()) } else { self.limit() };
+        place.bell().wait(mutex, guard, limit)
+    }
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// Runs `call`, which blocks in a driver, between the wait hooks.
+pub fn blocking<T>(call: impl FnOnce() -> T) -> T {
+    let _hooks = hooks::enter();
+    call()
+}
