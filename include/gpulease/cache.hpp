@@ -88,8 +88,8 @@ GPULEASE_DETAIL_COLD inline Error explained(const Error &outer, const Error &inn
 
 /// Builds a `Value` once per `Key`, and runs its destructor once the device is done with it.
 ///
-/// A key is a type without padding, a `std::tuple` of such types, or a string, vector or array of
-/// them. A builder takes nothing or a `const gpulease_request &`, returns a `Value` or a
+/// A key is a type without padding, or a string, vector, array, pair or tuple of keys.
+/// A builder takes nothing or a `const gpulease_request &`, returns a `Value` or a
 /// `Result<Value>`, and may throw. Caches of one type, with equal arguments, in one plugin, are the
 /// same cache. It opens on first use, so `tag` must outlive it; its destructor does nothing.
 template <class Key, class Value, bool Exclusive = false>

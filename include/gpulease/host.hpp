@@ -26,7 +26,7 @@ class HostStream {
     stream.state_ = std::make_unique<State>();
     const gpulease_status status = gpulease_host_stream_create(device, &stream.state_->stream);
     if (status != GPULEASE_OK) return detail::last_error(status);
-    return Result<HostStream>(std::move(stream));
+    return stream;
   }
 
   /// What the resources take as their stream.

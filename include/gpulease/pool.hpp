@@ -19,13 +19,20 @@ struct Has : std::false_type {};
 template <template <class> class Member, class Tag>
 struct Has<Member, Tag, std::void_t<Member<Tag>>> : std::true_type {};
 
-// Members are found by name, so one with the wrong signature is an error and is not passed over.
+// An optional callback is found by name, so that a wrong signature is an error and is not passed
+// over: in a class with two bases, a name that both have is ambiguous, overloaded or not.
+struct Optional {
+  char bind, reset, share_key;
+};
 template <class Tag>
-using Bind = decltype(&Tag::bind);
+struct Probe : Tag, Optional {};
 template <class Tag>
-using Reset = decltype(&Tag::reset);
+using NoBind = decltype(&Probe<Tag>::bind);
 template <class Tag>
-using ShareKey = decltype(&Tag::share_key);
+using NoReset = decltype(&Probe<Tag>::reset);
+template <class Tag>
+using NoShareKey = decltype(&Probe<Tag>::share_key);
+
 template <class Tag>
 using MaxHandles = decltype(Tag::max_handles);
 template <class Tag>
@@ -60,6 +67,7 @@ class Pool {
   static_assert(std::is_pointer_v<handle_type> || std::is_integral_v<handle_type> ||
                     std::is_enum_v<handle_type>,
                 "gpulease: a tag's handle_type is a pointer, an integer or an enum");
+  static_assert(!std::is_final_v<Tag>, "gpulease: a tag is not final");
   static_assert(std::is_pointer_v<stream_type>, "gpulease: a tag's stream_type is a pointer");
 
   Pool() = delete;
@@ -144,9 +152,9 @@ class Pool {
     config.user = &detail::Identity<Tag>::address;
     config.create = create;
     config.destroy = destroy;
-    if constexpr (Has<detail::Bind, Tag>::value) config.bind = bind;
-    if constexpr (Has<detail::Reset, Tag>::value) config.reset = reset;
-    if constexpr (Has<detail::ShareKey, Tag>::value)
+    if constexpr (!Has<detail::NoBind, Tag>::value) config.bind = bind;
+    if constexpr (!Has<detail::NoReset, Tag>::value) config.reset = reset;
+    if constexpr (!Has<detail::NoShareKey, Tag>::value)
       config.share_key = detail::to_value(Tag::share_key());
     if constexpr (Has<detail::MaxHandles, Tag>::value) config.max_handles = Tag::max_handles;
     if constexpr (Has<detail::Flags, Tag>::value) config.flags = Tag::flags;

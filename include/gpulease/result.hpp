@@ -16,6 +16,9 @@
 
 namespace gpulease {
 
+/// The `Error::code()` of a callback that threw.
+constexpr int32_t exception_code = INT32_MIN;
+
 /// Why a call failed. It owns its text, so it outlives later calls and may change threads.
 class Error {
  public:
@@ -45,6 +48,11 @@ namespace detail {
 /// The base of values that end a lease when they are destroyed.
 struct Guard {};
 
+/// Keeps a `T` that converts from anything, such as `std::any`, from swallowing an error.
+template <class Self, class From>
+struct IsValueFor : std::bool_constant<!std::is_same_v<From, Self> && !std::is_same_v<From, Error> &&
+                                       !std::is_same_v<From, std::in_place_t>> {};
+
 [[noreturn]] GPULEASE_DETAIL_COLD inline void misuse(const char *what, const char *why) {
   std::fprintf(stderr, "gpulease: %s: %s\n", what, why);
   std::abort();
@@ -56,7 +64,11 @@ struct Guard {};
 template <class T = void>
 class [[nodiscard]] Result {
  public:
-  Result(T value) : state_(std::in_place_index<0>, std::move(value)) {}
+  template <class From = T,
+            std::enable_if_t<std::conjunction_v<detail::IsValueFor<Result, std::decay_t<From>>,
+                                                std::is_convertible<From, T>>,
+                             int> = 0>
+  Result(From &&value) : state_(std::in_place_index<0>, std::forward<From>(value)) {}
   Result(Error error) : state_(std::in_place_index<1>, std::move(error)) {}
   explicit Result(std::in_place_t) : state_(std::in_place_index<0>) {}
 

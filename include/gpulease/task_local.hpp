@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <gpulease/cache.hpp>
+#include <type_traits>
 
 namespace gpulease {
 
@@ -16,13 +17,18 @@ class TaskLocal {
       const char *tag, Backend backend = GPULEASE_BACKEND_HOST) noexcept
       : cache_(tag, backend) {}
 
-  /// The state of `task`, ordered after its last use on any stream. On first use `make(seed)`
-  /// returns it, as a `T` or a `Result<T>`; no `uint64_t` seed comes twice in one process.
+  /// The state of `task`, ordered after its last use on any stream. On first use `make()` or
+  /// `make(seed)` returns it, as a `T` or a `Result<T>`; no `uint64_t` seed comes twice in one
+  /// process.
   template <class Make>
   GPULEASE_DETAIL_LOCAL Result<Lease<T &>> acquire(uint64_t task, void *stream, Make &&make,
                                                    Timeout timeout = forever, CallSite site = {}) {
-    const auto builder = [&](const gpulease_request &request) { return make(request.serial); };
-    return cache_.acquire(task, stream, builder, timeout, site);
+    if constexpr (std::is_invocable_v<Make &>) {
+      return cache_.acquire(task, stream, make, timeout, site);
+    } else {
+      const auto seeded = [&](const gpulease_request &request) { return make(request.serial); };
+      return cache_.acquire(task, stream, seeded, timeout, site);
+    }
   }
 
   /// Destroys the state of `task`, so that its number starts fresh. `GPULEASE_BUSY` while leased.

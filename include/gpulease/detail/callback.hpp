@@ -13,8 +13,6 @@
 
 namespace gpulease::detail {
 
-/// The code of a callback that threw. It also says that `exception_text` belongs to this failure.
-constexpr int32_t threw = INT32_MIN;
 constexpr size_t exception_text_size = 512;
 
 /// An array has no destructor, so it still works in exit handlers and thread-local destructors.
@@ -32,7 +30,7 @@ GPULEASE_DETAIL_COLD inline int32_t note_exception(const char *what) noexcept {
   }
   std::memcpy(exception_text(), what, size);
   exception_text()[size] = '\0';
-  return threw;
+  return exception_code;
 }
 
 /// Runs a callback that returns a code or nothing, and turns an exception into a code.
@@ -63,7 +61,7 @@ GPULEASE_DETAIL_LOCAL int32_t guarded(Callback &&callback) noexcept {
 GPULEASE_DETAIL_COLD inline Error last_error(gpulease_status status) {
   const int32_t code = gpulease_last_error_code();
   std::string message = gpulease_last_error();
-  if (status == GPULEASE_CALLBACK_FAILED && code == threw) {
+  if (status == GPULEASE_CALLBACK_FAILED && code == exception_code) {
     message.append("; it threw: ").append(exception_text());
   }
   return Error(status, code, std::move(message));

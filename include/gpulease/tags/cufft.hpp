@@ -95,7 +95,7 @@ class CufftPlans {
                             in.distance, embedded ? out.embed : nullptr, out.stride, out.distance,
                             shape.type, shape.batch, &work_size);
     if (code != 0) return failure(code, "cufftMakePlanMany64 failed");
-    return Result<CufftPlan>(std::move(plan));
+    return plan;
   }
 
   ExclusiveCache<CufftShape, CufftPlan> cache_;
