@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.21...3.31)
+project(jax_filters LANGUAGES CXX)
+
+option(FILTERS_OPENCL "Build the handlers for JAX's CPU platform, which drive OpenCL" ON)
+option(FILTERS_CUDA "Build the handlers for JAX's CUDA platform" OFF)
+
+find_package(gpulease 1.0 REQUIRED)
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0] + '/include')"
+  OUTPUT_VARIABLE xla_include_dir OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+foreach(language CXX CUDA)
+  set(CMAKE_${language}_STANDARD 17)
+  set(CMAKE_${language}_VISIBILITY_PRESET hidden)
+endforeach()
+
+add_library(operations STATIC src/operations.cpp)
+target_link_libraries(operations PUBLIC gpulease::gpulease)
+target_include_directories(operations SYSTEM INTERFACE "${xla_include_dir}")
+
+if(FILTERS_OPENCL)
+  find_package(OpenCL REQUIRED)
+  file(READ src/kernels.cl kernel_source)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/kernels.cl)
+  file(CONFIGURE OUTPUT kernels.inc CONTENT "R\"cl(@kernel_source@)cl\"\n" @ONLY)
+  add_library(filters_cpu MODULE src/cpu_handlers.cpp src/opencl.cpp)
+  target_include_directories(filters_cpu PRIVATE "${PROJECT_BINARY_DIR}")
+  target_link_libraries(filters_cpu PRIVATE operations OpenCL::OpenCL)
+  install(TARGETS filters_cpu DESTINATION jax_filters)
+endif()
+
+if(FILTERS_CUDA)
+  enable_language(CUDA)
+  add_library(filters_cuda MODULE src/cuda_handlers.cpp src/cuda.cu)
+  target_link_libraries(filters_cuda PRIVATE operations)
+  install(TARGETS filters_cuda DESTINATION jax_filters)
+endif()

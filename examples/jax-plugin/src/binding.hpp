@@ -1,0 +1,48 @@
+// The two calls as XLA sees them. Each platform adds what it needs of XLA's context.
+#pragma once
+
+#include <gpulease/xla.hpp>
+
+#include "operations.hpp"
+
+namespace filters {
+
+namespace ffi = xla::ffi;
+using Floats = ffi::Buffer<ffi::F32>;
+
+template <class Context>
+auto blur_binding() {
+  return ffi::Ffi::Bind()
+      .Ctx<Context>()
+      .template Arg<Floats>()
+      .template Ret<Floats>()
+      .template Attr<float>("sigma_y")
+      .template Attr<float>("sigma_x")
+      .template Attr<bool>("guards");
+}
+
+template <class Context>
+auto uniform_binding() {
+  return ffi::Ffi::Bind()
+      .Ctx<Context>()
+      .template Ret<Floats>()
+      .template Attr<uint64_t>("task")
+      .template Attr<uint32_t>("seed")
+      .template Attr<bool>("guards");
+}
+
+inline Result<Shape> shape_of(const Floats &in, const Floats &out) {
+  const auto sizes = in.dimensions();
+  if (sizes.size() < 2 || !(sizes == out.dimensions())) {
+    return gpulease::Error(GPULEASE_INVALID_ARGUMENT, 0,
+                           "an image needs two axes or more, and a result of the same shape");
+  }
+  return Shape{in.element_count(), sizes[sizes.size() - 2], sizes.back()};
+}
+
+}  // namespace filters
+
+// Python looks the handlers up by these names.
+extern "C" {
+__attribute__((visibility("default"))) XLA_FFI_Handler filters_blur, filters_uniform;
+}

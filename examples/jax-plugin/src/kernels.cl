@@ -1,0 +1,35 @@
+// The kernels, in what OpenCL C and CUDA have in common. Whoever compiles this file defines KERNEL,
+// HELPER, GLOBAL, ITEM and CONSTANTS. A launch may have more work items than were asked for.
+
+// Convolves along an axis that has `length` pixels, `stride` apart. Edge pixels repeat outwards.
+KERNEL(blur_axis, GLOBAL float *out, GLOBAL const float *in, int count, int length, int stride,
+       int radius) {
+  if (ITEM >= count) return;
+  const int position = ITEM / stride % length;
+  float sum = 0.0f;
+  for (int tap = -radius; tap <= radius; ++tap) {
+    const int step = min(max(tap, -position), length - 1 - position);
+    sum += CONSTANTS[tap + radius] * in[ITEM + step * stride];
+  }
+  out[ITEM] = sum;
+}
+
+// MurmurHash3's finaliser.
+HELPER unsigned scramble(unsigned bits) {
+  bits = (bits ^ bits >> 16) * 0x85EBCA6Bu;
+  bits = (bits ^ bits >> 13) * 0xC2B2AE35u;
+  return bits ^ bits >> 16;
+}
+
+// A generator is a counter, and its numbers are the scrambled counts.
+KERNEL(seed, GLOBAL unsigned *counter, unsigned value) {
+  if (ITEM == 0) *counter = scramble(value);
+}
+
+KERNEL(draw, GLOBAL float *out, GLOBAL const unsigned *counter, int count) {
+  if (ITEM < count) out[ITEM] = (float)(scramble(*counter + ITEM) >> 8) * 0x1p-24f;
+}
+
+KERNEL(advance, GLOBAL unsigned *counter, int count) {
+  if (ITEM == 0) *counter += count;
+}
