@@ -1,2 +1,3 @@
 find_package(Threads REQUIRED)
 include(suite.cmake)
+add_subdirectory(standins)

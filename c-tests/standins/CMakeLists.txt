@@ -1,0 +1,73 @@
+# Each stand-in is the target gpulease_standin_<name>, built into a folder of its own under its
+# vendor's soname. A program finds it by linking it, or through LD_LIBRARY_PATH. Linking it also
+# gives the vendor's header and standin.h.
+find_path(GPULEASE_HIP_INCLUDE_DIR hip/hip_runtime_api.h PATHS /opt/rocm/include)
+find_path(GPULEASE_LEVEL_ZERO_INCLUDE_DIR level_zero/ze_api.h)
+mark_as_advanced(GPULEASE_HIP_INCLUDE_DIR GPULEASE_LEVEL_ZERO_INCLUDE_DIR)
+
+function(standin_sources target kind include_dir)
+  add_library(${target} ${kind} EXCLUDE_FROM_ALL ${ARGN})
+  target_include_directories(${target} SYSTEM PRIVATE ${include_dir})
+  target_compile_features(${target} PRIVATE cxx_std_17)
+  target_compile_options(${target} PRIVATE -O1)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  gpulease_warnings(${target})
+endfunction()
+
+# standin_library(<name> <soname> <front end> <include dir> [symbol to hide ...])
+# Only the vendor's functions are exported, so each stand-in in a process has an engine of its own.
+function(standin_library name soname front_end include_dir)
+  set(target gpulease_standin_${name})
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}")
+  string(JOIN "; " hidden ${ARGN} "*")
+  file(CONFIGURE OUTPUT "${folder}/symbols.map"
+       CONTENT "{ global: cu*; hip*; ze*; standin_*; local: @hidden@; };\n" @ONLY)
+  add_library(${target} SHARED EXCLUDE_FROM_ALL $<TARGET_OBJECTS:${front_end}>)
+  target_link_libraries(${target} PRIVATE gpulease_standin_engine Threads::Threads)
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${folder}/symbols.map"
+                      LINKER:-z,nodelete LINKER:-z,defs)
+  target_include_directories(${target} INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
+  target_include_directories(${target} SYSTEM INTERFACE ${include_dir})
+  set_target_properties(${target} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${soname} SUFFIX "" LINKER_LANGUAGE CXX
+    LIBRARY_OUTPUT_DIRECTORY "${folder}" LINK_DEPENDS "${folder}/symbols.map")
+endfunction()
+
+standin_sources(gpulease_standin_engine STATIC "" engine/call.cpp engine/capture.cpp engine/controls.cpp
+                engine/memory.cpp engine/runtime.cpp engine/streams.cpp)
+
+if(EXISTS "${GPULEASE_CUDA_ROOT}/include/cuda.h")
+  set(include "${GPULEASE_CUDA_ROOT}/include")
+  standin_sources(gpulease_front_cuda OBJECT "${include}" cuda.cpp)
+  set(after_12_0 cuStreamGetCaptureInfo_v3 cuStreamGetDevice)
+  standin_library(cuda libcuda.so.1 gpulease_front_cuda "${include}")
+  standin_library(cuda12 libcuda.so.1 gpulease_front_cuda "${include}" ${after_12_0})
+  standin_library(cuda11 libcuda.so.1 gpulease_front_cuda "${include}" ${after_12_0}
+                  cuStreamGetId cuCtxGetId)
+  standin_library(cuda_without_controls libcuda.so.1 gpulease_front_cuda "${include}" standin_cuda)
+endif()
+
+if(GPULEASE_HIP_INCLUDE_DIR)
+  set(hidden_7 "")
+  set(hidden_6 hipStreamGetId)
+  set(hidden_5 ${hidden_6} hipStreamGetDevice hipLaunchHostFunc hipUserObjectCreate
+      hipUserObjectRelease hipGraphRetainUserObject)
+  foreach(rocm 5 6 7)
+    standin_sources(gpulease_front_hip${rocm} OBJECT "${GPULEASE_HIP_INCLUDE_DIR}" hip.cpp)
+    target_compile_definitions(gpulease_front_hip${rocm} PRIVATE STANDIN_ROCM=${rocm})
+    standin_library(hip${rocm} libamdhip64.so.${rocm} gpulease_front_hip${rocm}
+                    "${GPULEASE_HIP_INCLUDE_DIR}" ${hidden_${rocm}})
+  endforeach()
+  standin_library(hip_incomplete libamdhip64.so.7 gpulease_front_hip7 "${GPULEASE_HIP_INCLUDE_DIR}"
+                  hipEventRecord)
+endif()
+
+if(GPULEASE_LEVEL_ZERO_INCLUDE_DIR)
+  set(include "${GPULEASE_LEVEL_ZERO_INCLUDE_DIR}")
+  standin_sources(gpulease_front_level_zero OBJECT "${include}" level_zero.cpp)
+  standin_library(level_zero libze_loader.so.1 gpulease_front_level_zero "${include}")
+  standin_library(level_zero_1_4 libze_loader.so.1 gpulease_front_level_zero "${include}"
+                  zeCommandListHostSynchronize zeCommandListIsImmediate)
+  standin_library(level_zero_incomplete libze_loader.so.1 gpulease_front_level_zero "${include}"
+                  zeEventHostReset)
+endif()

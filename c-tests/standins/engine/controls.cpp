@@ -1,0 +1,155 @@
+#include <link.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "capture.h"
+#include "memory.h"
+
+namespace standin {
+namespace {
+
+// Holds the mutex for a control, whose own work is not counted.
+struct Control {
+  Control() {
+    this_thread().call = "a control";
+    this_thread().observed = false;
+  }
+  std::lock_guard<std::mutex> lock{calls().mutex};
+};
+
+struct Stall {
+  ContextPtr context;
+  std::shared_ptr<bool> open = std::make_shared<bool>(false);
+};
+
+struct Span {
+  uintptr_t address, begin, end;
+};
+
+int find_module(dl_phdr_info *module, size_t, void *data) {
+  auto &span = *static_cast<Span *>(data);
+  uintptr_t begin = UINTPTR_MAX, end = 0;
+  for (int index = 0; index < module->dlpi_phnum; ++index) {
+    const auto &segment = module->dlpi_phdr[index];
+    if (segment.p_type != PT_LOAD) continue;
+    begin = std::min(begin, module->dlpi_addr + segment.p_vaddr);
+    end = std::max(end, module->dlpi_addr + segment.p_vaddr + segment.p_memsz);
+  }
+  if (span.address < begin || span.address >= end) return 0;
+  span.begin = begin;
+  span.end = end;
+  return 1;
+}
+
+void ignore_calls_from(const void *address) {
+  Span span{reinterpret_cast<uintptr_t>(address), 0, 0};
+  dl_iterate_phdr(find_module, &span);
+  Control control;
+  calls().ignored_begin = span.begin;
+  calls().ignored_end = span.end;
+}
+
+uint64_t count_calls(const char *name) {
+  Control control;
+  return name ? calls().counts[name] : calls().count;
+}
+
+standin_totals totals() {
+  Control control;
+  return calls().totals;
+}
+
+bool fail_call(const char *name, uint64_t nth, int32_t code) {
+  Control control;
+  calls().failing_name = name ? name : "";
+  calls().failing_in = nth;
+  calls().failing_code = code;
+  return std::exchange(calls().failed, false);
+}
+
+void on_call(void (*hook)(void *, const char *), void *user) {
+  Control control;
+  calls().hook = hook;
+  calls().hook_user = user;
+}
+
+void set_pinned_limit(size_t bytes) {
+  Control control;
+  limit_pinned(bytes);
+}
+
+void *stall(void *handle) {
+  Control control;
+  const StreamPtr stream = vendor.stream(handle);
+  auto *stall = new Stall{stream->context};
+  Work work;
+  work.gate = [open = stall->open] { return *open; };
+  submit(stream, std::move(work));
+  return stall;
+}
+
+void fail(void *token, int32_t code) {
+  Control control;
+  const std::unique_ptr<Stall> stall(static_cast<Stall *>(token));
+  if (stall->context->error == 0) stall->context->error = code;
+  *stall->open = true;
+  advance();
+}
+
+void resume(void *token) { fail(token, 0); }
+
+void keep_in_flight(void *stream, uint32_t count) {
+  Control control;
+  vendor.stream(stream)->fences_to_keep = count;
+  advance();
+}
+
+void enqueue_function(void *stream, void (*function)(void *), void *user) {
+  Control control;
+  enqueue(vendor.stream(stream), callback([=] { function(user); }));
+}
+
+int32_t finish(void *handle) {
+  Control control;
+  const StreamPtr stream = vendor.stream(handle);
+  await(end_of(stream));
+  return stream->context->error;
+}
+
+void settle() {
+  Control control;
+  await_settled();
+}
+
+void wait_until_blocked(unsigned count) {
+  Control control;
+  await_blocked(count);
+}
+
+void shut_down() {
+  Control control;
+  calls().shut_down = true;
+}
+
+void expect_breach() {
+  Control control;
+  calls().expecting_breach = true;
+  calls().breach.clear();
+}
+
+const char *last_breach() {
+  Control control;
+  return calls().breach.c_str();
+}
+
+}  // namespace
+
+const standin_controls *controls() {
+  static const standin_controls table = {
+      ignore_calls_from, count_calls, totals, fail_call, on_call, set_pinned_limit, stall, resume, fail,
+      keep_in_flight, enqueue_function, finish, settle, wait_until_blocked, shut_down, expect_breach, last_breach};
+  return &table;
+}
+
+}  // namespace standin

@@ -1,0 +1,117 @@
+#include "memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace standin {
+namespace {
+
+struct Allocation {
+  Allocation(ContextPtr context, Memory kind, size_t size, void *mapping, size_t mapped)
+      : context(std::move(context)),
+        kind(kind),
+        size(size),
+        mapping(mapping),
+        mapped(mapped),
+        tally(calls().totals.pinned_bytes, kind == Memory::kDevice ? 0 : size) {}
+  ~Allocation() { munmap(mapping, mapped); }
+
+  ContextPtr context;
+  Memory kind;
+  size_t size;
+  void *mapping;
+  size_t mapped;
+  Tally tally;
+};
+using AllocationPtr = std::shared_ptr<Allocation>;
+
+struct Heap {
+  std::map<uintptr_t, AllocationPtr> by_address;
+  size_t pinned_limit = SIZE_MAX;
+};
+Heap &heap() { return forever<Heap>(); }
+
+AllocationPtr holding(const void *pointer, size_t size) {
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
+  auto entry = heap().by_address.upper_bound(address);
+  if (entry == heap().by_address.begin()) return nullptr;
+  const auto &[begin, allocation] = *--entry;
+  const bool fits = size <= allocation->size && address - begin <= allocation->size - size;
+  return fits ? allocation : nullptr;
+}
+
+const AllocationPtr &starting_at(void *address) {
+  auto entry = heap().by_address.find(reinterpret_cast<uintptr_t>(address));
+  require(entry != heap().by_address.end(), "the memory is not allocated");
+  return entry->second;
+}
+
+AllocationPtr reachable(const Stream &stream, const void *address, size_t size) {
+  AllocationPtr allocation = holding(address, size);
+  require(allocation != nullptr, "the copy reaches outside pinned and device memory");
+  require(allocation->kind == Memory::kPortable || allocation->context == stream.context,
+          "the memory belongs to another context");
+  return allocation;
+}
+
+}  // namespace
+
+void *allocate(const ContextPtr &context, Memory kind, size_t size, size_t alignment) {
+  require(size > 0, "the size is 0");
+  standin_totals &totals = calls().totals;
+  const bool counted = kind != Memory::kDevice && this_thread().observed;
+  const size_t limit = heap().pinned_limit;
+  if (size > SIZE_MAX / 2 || (counted && (size > limit || totals.pinned_bytes > limit - size))) {
+    refuse(vendor.out_of_memory);
+  }
+  const size_t mapped = size + 2 * alignment;
+  void *mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) refuse(vendor.out_of_memory);
+  const uintptr_t address = reinterpret_cast<uintptr_t>(mapping) | alignment;
+  heap().by_address[address] = std::make_shared<Allocation>(context, kind, size, mapping, mapped);
+  totals.pinned_allocations += counted;
+  totals.peak_pinned_bytes = std::max(totals.peak_pinned_bytes, totals.pinned_bytes);
+  return reinterpret_cast<void *>(address);
+}
+
+ContextPtr owner_of(void *address) { return starting_at(address)->context; }
+
+void deallocate(void *address) {
+  const AllocationPtr &allocation = starting_at(address);
+  require(allocation.use_count() == 1 || allocation->context->error != 0,
+          "a queued copy or a graph still uses the memory");
+  allocation->tally.end();
+  heap().by_address.erase(reinterpret_cast<uintptr_t>(address));
+}
+
+void deallocate_all(const Context &context) {
+  auto &all = heap().by_address;
+  for (auto entry = all.begin(); entry != all.end();) {
+    const bool doomed = entry->second->context.get() == &context;
+    if (doomed) entry->second->tally.end();
+    entry = doomed ? all.erase(entry) : std::next(entry);
+  }
+}
+
+void limit_pinned(size_t bytes) { heap().pinned_limit = bytes; }
+
+bool is_allocated(const void *address) { return holding(address, 1) != nullptr; }
+
+bool is_device_memory(const void *address) {
+  AllocationPtr allocation = holding(address, 1);
+  return allocation && allocation->kind == Memory::kDevice;
+}
+
+Work copy(const Stream &stream, void *destination, const void *source, size_t size) {
+  Work work;
+  if (size == 0) return work;
+  work.keeps = std::make_shared<std::pair<AllocationPtr, AllocationPtr>>(
+      reachable(stream, destination, size), reachable(stream, source, size));
+  work.run = [=] { std::memmove(destination, source, size); };
+  return work;
+}
+
+}  // namespace standin

@@ -1,0 +1,27 @@
+// Pinned and device memory, and copies between them.
+#ifndef GPULEASE_TESTS_STANDINS_MEMORY_H
+#define GPULEASE_TESTS_STANDINS_MEMORY_H
+
+#include "streams.h"
+
+namespace standin {
+
+enum class Memory { kDevice, kPinned, kPortable };
+
+// The result has the alignment that is asked for, and no more.
+void *allocate(const ContextPtr &context, Memory kind, size_t size, size_t alignment);
+// The context that `address` was allocated in.
+ContextPtr owner_of(void *address);
+// Unmaps the memory, so that a later use crashes.
+void deallocate(void *address);
+void deallocate_all(const Context &context);
+void limit_pinned(size_t bytes);
+bool is_allocated(const void *address);
+bool is_device_memory(const void *address);
+
+// Work that copies between memory that `stream` can reach, reading it only when it runs.
+Work copy(const Stream &stream, void *destination, const void *source, size_t size);
+
+}  // namespace standin
+
+#endif

@@ -1,0 +1,246 @@
+#include "runtime.h"
+
+#include <pthread.h>
+
+#include <utility>
+
+namespace standin {
+namespace {
+
+constexpr size_t kAlignment = 256;
+
+void end_thread_streams(void *);
+
+struct Runtime {
+  Runtime() { pthread_key_create(&thread_end, end_thread_streams); }
+  Handles<Stream> streams{2, "the stream does not exist", true};
+  Handles<Event> events{3, "the event does not exist"};
+  std::set<ContextPtr> contexts;
+  pthread_key_t thread_end;
+};
+Runtime &runtime() { return forever<Runtime>(); }
+
+void end_thread_streams(void *) {
+  std::lock_guard lock(calls().mutex);
+  for (const ContextPtr &context : runtime().contexts) {
+    auto entry = context->per_thread.extract(this_thread().token);
+    if (entry) entry.mapped()->destroyed = true;
+  }
+}
+
+StreamPtr thread_stream(const ContextPtr &context) {
+  StreamPtr &stream = context->per_thread[this_thread().token];
+  if (!stream) {
+    stream = make_stream(context, true);
+    pthread_setspecific(runtime().thread_end, &runtime());
+  }
+  return stream;
+}
+
+// An event that the host may ask about.
+std::shared_ptr<Event> visible_event(void *handle) {
+  auto event = find_event(handle);
+  if (event->capture) {
+    invalidate(*event->capture, "the event was recorded in a capture", kCapturedEvent);
+  }
+  forbid_unsafe_call();
+  return event;
+}
+
+ContextPtr working_context() {
+  ContextPtr context = current_context();
+  check(*context);
+  return context;
+}
+
+}  // namespace
+
+ContextPtr make_context(int device) {
+  auto context = std::make_shared<Context>();
+  context->device = device;
+  context->legacy = make_stream(context, false);
+  runtime().contexts.insert(context);
+  return context;
+}
+
+void destroy_context(const ContextPtr &context) {
+  forbid_while_capturing(*context);
+  context->alive = false;
+  context->legacy = nullptr;
+  context->per_thread.clear();
+  runtime().contexts.erase(context);
+  runtime().streams.remove_if([&](const Stream &stream) { return stream.context == context; });
+  runtime().events.remove_if([&](const Event &event) { return event.context == context; });
+  deallocate_all(*context);
+  advance();
+}
+
+void synchronize_context(const ContextPtr &context) {
+  forbid_while_capturing(*context);
+  forbid_unsafe_call();
+  await_context(context);
+  check(*context);
+}
+
+StreamPtr find_stream(void *handle) {
+  switch (reinterpret_cast<uintptr_t>(handle)) {
+    case 0:
+    case 1:
+      return current_context()->legacy;
+    case 2:
+      return thread_stream(current_context());
+    default:
+      return runtime().streams.get(handle);
+  }
+}
+
+StreamPtr use_stream(void *handle) {
+  StreamPtr stream = find_stream(handle);
+  check(*stream->context);
+  return stream;
+}
+
+StreamPtr running_stream(void *handle) {
+  StreamPtr stream = find_stream(handle);
+  forbid_while_capturing(stream);
+  return stream;
+}
+
+void *create_stream(unsigned flags) {
+  require(flags <= 1, "the flags are unknown");
+  void *handle;
+  runtime().streams.add(make_stream(working_context(), flags == 0), &handle);
+  return handle;
+}
+
+void destroy_stream(void *handle) {
+  running_stream(handle);
+  runtime().streams.remove(handle)->destroyed = true;
+}
+
+int query_stream(void *handle) {
+  const StreamPtr stream = running_stream(handle);
+  forbid_unsafe_call();
+  check(*stream->context);
+  return submit(stream, {}).reached() ? 0 : kNotReady;
+}
+
+void synchronize_stream(void *handle) {
+  const StreamPtr stream = running_stream(handle);
+  forbid_unsafe_call();
+  await(submit(stream, {}));
+  check(*stream->context);
+}
+
+void wait_for_value(void *stream, const void *word, uint32_t value) {
+  Work work;
+  work.polled = true;
+  work.gate = [=] {
+    return __atomic_load_n(static_cast<const uint32_t *>(word), __ATOMIC_ACQUIRE) >= value;
+  };
+  enqueue(use_stream(stream), std::move(work));
+}
+
+std::shared_ptr<Event> find_event(void *handle) { return runtime().events.get(handle); }
+
+void *create_event(unsigned flags) {
+  require(flags <= 3, "the flags are unknown");
+  auto event = std::make_shared<Event>();
+  event->context = working_context();
+  count(&standin_totals::events_created);
+  void *handle;
+  runtime().events.add(std::move(event), &handle);
+  return handle;
+}
+
+void destroy_event(void *handle) {
+  require(find_event(handle)->sleepers == 0, "another thread is waiting for the event");
+  check(*runtime().events.remove(handle)->context);
+}
+
+void record_event(void *event_handle, void *stream_handle) {
+  const auto event = find_event(event_handle);
+  const StreamPtr stream = use_stream(stream_handle);
+  require(event->context == stream->context, "the event and the stream are in different contexts",
+          kInvalidHandle);
+  if (stream->capture) {
+    enqueue(stream, {});
+    event->point = {stream, 0};
+  } else {
+    forbid_while_capturing(stream);
+    event->point = submit_fence(stream);
+  }
+  event->capture = stream->capture;
+}
+
+int query_event(void *handle) {
+  const auto event = visible_event(handle);
+  count(&standin_totals::event_queries);
+  check(*event->context);
+  return event->point.reached() ? 0 : kNotReady;
+}
+
+void synchronize_event(void *handle) {
+  const auto event = visible_event(handle);
+  const Point point = event->point;
+  ++event->sleepers;
+  await(point);
+  --event->sleepers;
+  check(*event->context);
+}
+
+void wait_for_event(void *stream_handle, void *event_handle, unsigned flags) {
+  const auto event = find_event(event_handle);
+  const StreamPtr stream = use_stream(stream_handle);
+  const bool external = flags == 1;
+  require(flags == 0 || (external && stream->capture), "the flags are invalid outside a capture");
+  if (event->capture) return join_capture(stream, event->capture, event->point.stream);
+  if (stream->capture && !external) {
+    invalidate(*stream->capture, "a capturing stream waits for work outside its capture",
+               kCaptureIsolation);
+  }
+  Work work;
+  work.after.push_back(event->point);
+  enqueue(stream, std::move(work));
+}
+
+void *allocate_pinned(size_t size, unsigned flags) {
+  require(flags <= 7, "the flags are unknown");
+  forbid_unsafe_call();
+  const Memory kind = flags & 1 ? Memory::kPortable : Memory::kPinned;
+  return allocate(working_context(), kind, size, kAlignment);
+}
+
+void *allocate_device(size_t size) {
+  forbid_unsafe_call();
+  return allocate(working_context(), Memory::kDevice, size, kAlignment);
+}
+
+void free_unused(void *address) {
+  forbid_during_any_capture();
+  const ContextPtr current = current_context();
+  // A failed context answers with its error for good, so a caller cannot know what it has freed.
+  if (current->error != 0 && !is_allocated(address)) check(*current);
+  const ContextPtr owner = owner_of(address);
+  deallocate(address);
+  await_context(owner);
+  check(*owner);
+}
+
+void free_when_idle(void *address) {
+  forbid_during_any_capture();
+  if (is_allocated(address)) await_context(owner_of(address));
+  free_unused(address);
+}
+
+void copy_async(void *destination, const void *source, size_t size, bool to_device, void *handle) {
+  current_context();
+  const StreamPtr stream = use_stream(handle);
+  Work work = copy(*stream, destination, source, size);
+  require(size == 0 || (is_device_memory(destination) == to_device &&
+                        is_device_memory(source) != to_device),
+          "the copy goes the other way");
+  enqueue(stream, std::move(work));
+}
+
+}  // namespace standin

@@ -1,0 +1,56 @@
+// The streams, events and memory calls on which CUDA and HIP agree.
+#ifndef GPULEASE_TESTS_STANDINS_RUNTIME_H
+#define GPULEASE_TESTS_STANDINS_RUNTIME_H
+
+#include "capture.h"
+#include "memory.h"
+
+namespace standin {
+
+// The front end defines this, and refuses the call where the thread has no context.
+ContextPtr current_context();
+
+ContextPtr make_context(int device);
+// Its work is dropped, and its streams, events and memory vanish.
+void destroy_context(const ContextPtr &context);
+void synchronize_context(const ContextPtr &context);
+
+// Knows the legacy stream as 0 and 1, and the thread's own as 2, which ends with the thread.
+StreamPtr find_stream(void *handle);
+// The same, for a call that reports a sticky error.
+StreamPtr use_stream(void *handle);
+// The same, for a call that may not be made on a stream that is being captured.
+StreamPtr running_stream(void *handle);
+void *create_stream(unsigned flags);
+void destroy_stream(void *handle);
+int query_stream(void *handle);
+void synchronize_stream(void *handle);
+// Holds the stream back until a word of host memory is at least `value`.
+void wait_for_value(void *stream, const void *word, uint32_t value);
+
+struct Event {
+  ContextPtr context;
+  Point point;
+  std::shared_ptr<Capture> capture;  // of the last record, if that was captured
+  unsigned sleepers = 0;
+  Tally tally{calls().totals.events_alive, 1};
+};
+
+std::shared_ptr<Event> find_event(void *handle);
+void *create_event(unsigned flags);
+void destroy_event(void *handle);
+void record_event(void *event, void *stream);
+int query_event(void *handle);
+void synchronize_event(void *handle);
+void wait_for_event(void *stream, void *event, unsigned flags);
+
+void *allocate_pinned(size_t size, unsigned flags);
+void *allocate_device(size_t size);
+// Both wait for the whole context. Freeing memory that is in use is a breach only in the first.
+void free_unused(void *address);
+void free_when_idle(void *address);
+void copy_async(void *destination, const void *source, size_t size, bool to_device, void *stream);
+
+}  // namespace standin
+
+#endif

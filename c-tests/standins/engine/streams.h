@@ -1,0 +1,82 @@
+// Contexts, and streams that run their work in order on other threads.
+#ifndef GPULEASE_TESTS_STANDINS_STREAMS_H
+#define GPULEASE_TESTS_STANDINS_STREAMS_H
+
+#include <deque>
+
+#include "call.h"
+
+namespace standin {
+
+constexpr int kDevices = 2;
+
+struct Stream;
+using StreamPtr = std::shared_ptr<Stream>;
+
+struct Context {
+  int device = 0;
+  uint64_t id = next_id();
+  bool alive = true;
+  int error = 0;  // sticky
+  StreamPtr legacy;
+  std::map<uint64_t, StreamPtr> per_thread;
+};
+using ContextPtr = std::shared_ptr<Context>;
+
+// A place in a stream's work. Without a stream, it has been reached.
+struct Point {
+  StreamPtr stream;
+  uint64_t position = 0;
+  bool reached() const;
+};
+
+// One entry in a stream's queue. It starts once `after` is reached and `gate` is open.
+struct Work {
+  std::vector<Point> after;
+  std::function<bool()> gate;
+  bool polled = false;  // nobody says when the gate opens
+  bool is_fence = false;
+  std::function<void()> run;  // runs without the mutex
+  std::shared_ptr<void> keeps;
+};
+
+struct Stream {
+  ContextPtr context;
+  int device = 0;
+  uint64_t id = next_id();
+  bool blocking = false;  // ordered with its context's legacy stream
+  bool destroyed = false;
+  std::shared_ptr<struct Capture> capture;
+
+  std::deque<Work> queue;
+  bool running = false;
+  uint64_t queued = 0, finished = 0;
+  uint64_t fences = 0, fences_to_keep = 0, awaited = 0;
+};
+
+StreamPtr make_stream(const ContextPtr &context, bool blocking);
+inline Point end_of(const StreamPtr &stream) { return {stream, stream->queued}; }
+
+Point submit(const StreamPtr &stream, Work work);
+// Queues a mark for an event.
+Point submit_fence(const StreamPtr &stream);
+// Work that calls the program back, which then may not call the driver.
+Work callback(std::function<void()> function);
+// Runs a callback on the driver's own thread, in no stream's order.
+void post(std::function<void()> function);
+
+// Starts or finishes whatever has stopped waiting.
+void advance();
+
+// These unlock the mutex while they block. `await` gives up after `limit_ns` and returns false.
+bool await(const Point &point, uint64_t limit_ns = UINT64_MAX);
+void await_context(const ContextPtr &context);
+void await_settled();
+void await_blocked(unsigned count);
+
+// Ends the call with the context's sticky error, if it has one.
+void check(const Context &context);
+
+}  // namespace standin
+
+#endif

@@ -1,0 +1,354 @@
+// The Level Zero loader, with one driver behind it.
+#include <level_zero/ze_api.h>
+
+#include <algorithm>
+#include <set>
+#include <thread>
+
+#include "engine/memory.h"
+
+using namespace standin;
+using Result = ze_result_t;
+
+namespace {
+
+// A copy waits for earlier barriers and waits alone, so it overtakes whatever else is held up.
+struct List {
+  StreamPtr stream;  // stands for all the work so far
+  bool immediate;
+  Point barrier;
+};
+
+struct Pool {
+  ContextPtr context;
+  bool host_visible;
+  uint32_t size;
+  std::set<uint32_t> taken;
+};
+
+struct Event {
+  std::shared_ptr<Pool> pool;
+  uint32_t index = 0;
+  bool flushes_for_host = false;
+  bool armed = false;  // a signal has been appended since the last reset
+  Point signal;
+  std::vector<Point> waits;
+  unsigned sleepers = 0;
+  Tally tally{calls().totals.events_alive, 1};
+};
+
+struct Loader {
+  Handles<Context> contexts{1, "the context does not exist", true};
+  Handles<List> lists{2, "the command list does not exist", true};
+  Handles<Event> events{3, "the event does not exist"};
+  Handles<Pool> pools{4, "the event pool does not exist"};
+};
+
+Loader &loader() {
+  if (!is_initialized()) refuse(ZE_RESULT_ERROR_UNINITIALIZED);
+  return forever<Loader>();
+}
+
+// The driver's handle is the address of the first of these; the devices' follow.
+char identities[1 + kDevices];
+
+int ordinal_of(ze_device_handle_t device) {
+  const auto ordinal = reinterpret_cast<uintptr_t>(device) - reinterpret_cast<uintptr_t>(identities + 1);
+  require(ordinal < kDevices, "the device does not exist");
+  return static_cast<int>(ordinal);
+}
+
+template <class Handle>
+void enumerate(uint32_t *count, Handle *out, char *first, uint32_t available) {
+  loader();
+  *count = *count == 0 ? available : std::min(*count, available);
+  for (uint32_t index = 0; out && index < *count; ++index) {
+    out[index] = reinterpret_cast<Handle>(first + index);
+  }
+}
+
+// Notices two threads in calls that the caller must serialise, for which the mutex would
+// otherwise cover up.
+class Alone {
+ public:
+  explicit Alone(void *object) : object_(object) {
+    std::unique_lock lock(calls().mutex);
+    first_ = inside().insert(object).second;
+    lock.unlock();
+    std::this_thread::yield();
+  }
+  ~Alone() {
+    std::lock_guard lock(calls().mutex);
+    if (first_) inside().erase(object_);
+  }
+  void check() const { require(first_, "another thread is in a call on the same object"); }
+
+ private:
+  static std::set<void *> &inside() { return forever<std::set<void *>>(); }
+  void *object_;
+  bool first_;
+};
+
+template <class Description>
+const Description &described(const Description *description, ze_structure_type_t type) {
+  require(description && description->stype == type, "the description has the wrong type");
+  return *description;
+}
+
+ContextPtr working(ze_context_handle_t handle) {
+  ContextPtr context = loader().contexts.get(handle);
+  check(*context);
+  return context;
+}
+
+void destroy_context(ze_context_handle_t handle) {
+  const ContextPtr context = loader().contexts.remove(handle);
+  context->alive = false;
+  loader().lists.remove_if([&](const List &list) { return list.stream->context == context; });
+  loader().events.remove_if([&](const Event &event) { return event.pool->context == context; });
+  loader().pools.remove_if([&](const Pool &pool) { return pool.context == context; });
+  deallocate_all(*context);
+  advance();
+}
+
+void create_list(ze_context_handle_t context, ze_device_handle_t device, bool immediate,
+                 ze_command_list_handle_t *out) {
+  const StreamPtr stream = make_stream(working(context), false);
+  stream->device = ordinal_of(device);
+  if (!immediate) {
+    // Nothing here executes a regular list.
+    Work never;
+    never.gate = [] { return false; };
+    submit(stream, std::move(never));
+  }
+  loader().lists.add(std::make_shared<List>(List{stream, immediate, {}}), out);
+}
+
+StreamPtr stream_of(void *list) { return loader().lists.get(list)->stream; }
+
+void create_pool(ze_context_handle_t context, const ze_event_pool_desc_t *description,
+                 uint32_t device_count, ze_device_handle_t *devices, ze_event_pool_handle_t *out) {
+  const auto &wanted = described(description, ZE_STRUCTURE_TYPE_EVENT_POOL_DESC);
+  require(wanted.count > 0, "the pool is empty");
+  std::for_each(devices, devices + device_count, ordinal_of);
+  const bool visible = wanted.flags & ZE_EVENT_POOL_FLAG_HOST_VISIBLE;
+  loader().pools.add(std::make_shared<Pool>(Pool{working(context), visible, wanted.count, {}}), out);
+}
+
+void create_event(ze_event_pool_handle_t handle, const ze_event_desc_t *description,
+                  ze_event_handle_t *out) {
+  const auto &wanted = described(description, ZE_STRUCTURE_TYPE_EVENT_DESC);
+  const auto pool = loader().pools.get(handle);
+  check(*pool->context);
+  require(wanted.index < pool->size, "the index is beyond the end of the pool");
+  require(pool->taken.insert(wanted.index).second, "another event has that index");
+  auto event = std::make_shared<Event>();
+  event->pool = pool;
+  event->index = wanted.index;
+  event->flushes_for_host = wanted.signal & ZE_EVENT_SCOPE_FLAG_HOST;
+  count(&standin_totals::events_created);
+  loader().events.add(std::move(event), out);
+}
+
+// A list reads the event when it reaches the wait, so resetting it before then would hang the list.
+Event &unused(ze_event_handle_t handle) {
+  Event &event = *loader().events.get(handle);
+  if (event.pool->context->error != 0) return event;
+  require(event.signal.reached(), "a list has yet to signal the event");
+  require(std::all_of(event.waits.begin(), event.waits.end(), std::mem_fn(&Point::reached)),
+          "a list has yet to pass its wait for the event");
+  require(event.sleepers == 0, "another thread is waiting for the event");
+  return event;
+}
+
+void reset_event(ze_event_handle_t handle) {
+  Event &event = unused(handle);
+  check(*event.pool->context);
+  event.armed = false;
+  event.waits.clear();
+}
+
+void destroy_event(ze_event_handle_t handle) {
+  Event &event = unused(handle);
+  event.pool->taken.erase(event.index);
+  loader().events.remove(handle);
+}
+
+int wait_on_host(ze_event_handle_t handle, uint64_t limit_ns) {
+  const auto event = loader().events.get(handle);
+  require(event->pool->host_visible, "the event's pool is not visible to the host");
+  require(event->flushes_for_host, "the event's signal does not make writes visible to the host");
+  require(event->armed || limit_ns != UINT64_MAX, "nothing will signal the event");
+  if (limit_ns == 0) count(&standin_totals::event_queries);
+  ++event->sleepers;
+  const bool done = event->armed && await(Point(event->signal), limit_ns);
+  --event->sleepers;
+  check(*event->pool->context);
+  return done ? ZE_RESULT_SUCCESS : ZE_RESULT_NOT_READY;
+}
+
+Event &event_for(const Stream &stream, ze_event_handle_t handle) {
+  Event &event = *loader().events.get(handle);
+  require(event.pool->context == stream.context, "the event belongs to another context");
+  return event;
+}
+
+Event &arm(const Stream &stream, ze_event_handle_t handle) {
+  Event &event = event_for(stream, handle);
+  require(!event.armed, "the event has not been reset");
+  event.armed = true;
+  return event;
+}
+
+enum class Command { kCopy, kWait, kBarrier };
+
+void append(ze_command_list_handle_t handle, Command command, Work work, ze_event_handle_t signal,
+            uint32_t wait_count, ze_event_handle_t *waits) {
+  List &list = *loader().lists.get(handle);
+  const StreamPtr &stream = list.stream;
+  check(*stream->context);
+  const StreamPtr lane = command == Command::kBarrier ? stream : make_stream(stream->context, false);
+  work.after = {list.barrier};
+  for (uint32_t index = 0; index < wait_count; ++index) {
+    Event &event = event_for(*stream, waits[index]);
+    require(event.armed, "nothing will signal the event");
+    work.after.push_back(event.signal);
+    // The list may be anywhere before this command, however early the wait itself could start.
+    event.waits.push_back({stream, stream->queued + 1});
+  }
+  Event *event = signal ? &arm(*stream, signal) : nullptr;
+  const Point end = submit(lane, std::move(work));
+  if (lane != stream) {
+    Work join;
+    join.after = {end};
+    submit(stream, std::move(join));
+  }
+  if (command != Command::kCopy) list.barrier = end;
+  if (event) event->signal = submit_fence(lane);
+}
+
+int synchronize_list(ze_command_list_handle_t handle, uint64_t limit_ns) {
+  const auto list = loader().lists.get(handle);
+  require(list->immediate, "the list is not an immediate one");
+  const bool done = await(end_of(list->stream), limit_ns);
+  check(*list->stream->context);
+  return done ? ZE_RESULT_SUCCESS : ZE_RESULT_NOT_READY;
+}
+
+void *allocate_aligned(ze_context_handle_t context, Memory kind, size_t size, size_t alignment) {
+  require((alignment & (alignment - 1)) == 0, "the alignment is not a power of two");
+  return allocate(working(context), kind, size, std::max<size_t>(alignment, 8));
+}
+
+void free_memory(ze_context_handle_t context, void *memory) {
+  require(owner_of(memory) == loader().contexts.get(context), "the memory is another context's");
+  deallocate(memory);
+}
+
+}  // namespace
+
+const Vendor standin::vendor = {ZE_RESULT_ERROR_UNINITIALIZED, ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                                ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, stream_of, nullptr};
+
+extern "C" {
+
+const standin_controls *standin_level_zero() { return controls(); }
+
+Result zeInit(ze_init_flags_t) { STANDIN_CALL(initialize()); }
+Result zeDriverGet(uint32_t *count, ze_driver_handle_t *drivers) {
+  STANDIN_CALL(enumerate(count, drivers, identities, 1));
+}
+Result zeDeviceGet(ze_driver_handle_t, uint32_t *count, ze_device_handle_t *devices) {
+  STANDIN_CALL(enumerate(count, devices, identities + 1, kDevices));
+}
+
+Result zeContextCreate(ze_driver_handle_t, const ze_context_desc_t *description,
+                       ze_context_handle_t *context) {
+  STANDIN_CALL(described(description, ZE_STRUCTURE_TYPE_CONTEXT_DESC);
+               loader().contexts.add(std::make_shared<Context>(), context));
+}
+Result zeContextDestroy(ze_context_handle_t context) { STANDIN_UNDO(destroy_context(context)); }
+Result zeContextGetStatus(ze_context_handle_t context) { STANDIN_CALL(working(context)); }
+
+Result zeCommandListCreate(ze_context_handle_t context, ze_device_handle_t device,
+                           const ze_command_list_desc_t *description,
+                           ze_command_list_handle_t *list) {
+  STANDIN_CALL(described(description, ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC);
+               create_list(context, device, false, list));
+}
+Result zeCommandListCreateImmediate(ze_context_handle_t context, ze_device_handle_t device,
+                                    const ze_command_queue_desc_t *description,
+                                    ze_command_list_handle_t *list) {
+  STANDIN_CALL(described(description, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
+               create_list(context, device, true, list));
+}
+Result zeCommandListDestroy(ze_command_list_handle_t list) {
+  STANDIN_UNDO(loader().lists.remove(list));
+}
+// These two are newer than some headers and loaders.
+Result zeCommandListHostSynchronize(ze_command_list_handle_t list, uint64_t limit_ns) {
+  STANDIN_CALL(return synchronize_list(list, limit_ns));
+}
+Result zeCommandListIsImmediate(ze_command_list_handle_t list, ze_bool_t *immediate) {
+  STANDIN_CALL(*immediate = loader().lists.get(list)->immediate);
+}
+
+Result zeCommandListAppendBarrier(ze_command_list_handle_t list, ze_event_handle_t signal,
+                                  uint32_t wait_count, ze_event_handle_t *waits) {
+  const Alone alone(list);
+  STANDIN_CALL(alone.check(); append(list, Command::kBarrier, {}, signal, wait_count, waits));
+}
+Result zeCommandListAppendWaitOnEvents(ze_command_list_handle_t list, uint32_t count,
+                                       ze_event_handle_t *waits) {
+  const Alone alone(list);
+  STANDIN_CALL(alone.check(); append(list, Command::kWait, {}, nullptr, count, waits));
+}
+// It promises no order with earlier work, so the event is signalled at once.
+Result zeCommandListAppendSignalEvent(ze_command_list_handle_t list, ze_event_handle_t event) {
+  const Alone alone(list);
+  STANDIN_CALL(alone.check(); arm(*stream_of(list), event).signal = {});
+}
+Result zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void *to, const void *from,
+                                     size_t size, ze_event_handle_t signal, uint32_t wait_count,
+                                     ze_event_handle_t *waits) {
+  const Alone alone(list);
+  STANDIN_CALL(alone.check();
+               append(list, Command::kCopy, copy(*stream_of(list), to, from, size), signal, wait_count, waits));
+}
+
+Result zeEventPoolCreate(ze_context_handle_t context, const ze_event_pool_desc_t *description,
+                         uint32_t device_count, ze_device_handle_t *devices,
+                         ze_event_pool_handle_t *pool) {
+  STANDIN_CALL(create_pool(context, description, device_count, devices, pool));
+}
+Result zeEventPoolDestroy(ze_event_pool_handle_t pool) {
+  STANDIN_UNDO(require(loader().pools.get(pool)->taken.empty(), "the pool still has events");
+               loader().pools.remove(pool));
+}
+Result zeEventCreate(ze_event_pool_handle_t pool, const ze_event_desc_t *description,
+                     ze_event_handle_t *event) {
+  const Alone alone(pool);
+  STANDIN_CALL(alone.check(); create_event(pool, description, event));
+}
+Result zeEventDestroy(ze_event_handle_t event) { STANDIN_UNDO(destroy_event(event)); }
+Result zeEventHostReset(ze_event_handle_t event) { STANDIN_CALL(reset_event(event)); }
+Result zeEventQueryStatus(ze_event_handle_t event) { STANDIN_CALL(return wait_on_host(event, 0)); }
+Result zeEventHostSynchronize(ze_event_handle_t event, uint64_t limit_ns) {
+  STANDIN_CALL(return wait_on_host(event, limit_ns));
+}
+
+Result zeMemAllocHost(ze_context_handle_t context, const ze_host_mem_alloc_desc_t *description,
+                      size_t size, size_t alignment, void **memory) {
+  STANDIN_CALL(described(description, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+               *memory = allocate_aligned(context, Memory::kPinned, size, alignment));
+}
+Result zeMemAllocDevice(ze_context_handle_t context, const ze_device_mem_alloc_desc_t *description,
+                        size_t size, size_t alignment, ze_device_handle_t, void **memory) {
+  STANDIN_CALL(described(description, ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC);
+               *memory = allocate_aligned(context, Memory::kDevice, size, alignment));
+}
+Result zeMemFree(ze_context_handle_t context, void *memory) {
+  STANDIN_UNDO(free_memory(context, memory));
+}
+
+}  // extern "C"
