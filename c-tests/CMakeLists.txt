@@ -1,3 +1,4 @@
-find_package(Threads REQUIRED)
 include(suite.cmake)
-add_subdirectory(standins)
+foreach(part standins fixtures cpp packaging sanitizers abi)
+  add_subdirectory(${part})
+endforeach()

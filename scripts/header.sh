@@ -12,5 +12,5 @@ esac
 
 need_cbindgen
 mkdir -p "$(dirname "$output")"
-cbindgen --config cbindgen.toml --output "$output" src/ffi/mod.rs
+cbindgen --quiet --config cbindgen.toml --output "$output" src/ffi/mod.rs
 diff -u "$header" "$output" || die "$header is not what the Rust source gives; run ./dev header"

@@ -78,7 +78,8 @@ impl Cache {
     pub(super) fn make_room(&self) {
         let (_chore, mut evicted) = (self.core.chore(), Vec::new());
         let fences = self.table.lock().evict(&self.core, self.config.max_entries, &mut evicted);
-        if fences.pending().map(|fence| fence.stream.poll()).count() > 0 {
+        if !fences.has_ended() {
+            fences.pending().for_each(|fence| _ = fence.stream.poll());
             self.table.lock().evict(&self.core, self.config.max_entries, &mut evicted);
         }
         self.core.destroy(&*self.callbacks, evicted);

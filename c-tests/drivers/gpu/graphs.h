@@ -2,8 +2,8 @@
 #ifndef GPULEASE_TESTS_GRAPHS_H
 #define GPULEASE_TESTS_GRAPHS_H
 
-#include "../fixtures/cuda_and_hip.h"
-#include "../fixtures/standin_part.h"
+#include "../../fixtures/cuda_and_hip.h"
+#include "../../fixtures/standin_part.h"
 #include "resource.h"
 
 // Begins a capture in the global mode, which forbids the most.

@@ -1,0 +1,143 @@
+// What the four resources share: opening on first use, leasing, closing. Not part of the API.
+#ifndef GPULEASE_DETAIL_RESOURCE_HPP
+#define GPULEASE_DETAIL_RESOURCE_HPP
+
+#include <atomic>
+#include <gpulease/backend.hpp>
+#include <gpulease/lease.hpp>
+#include <gpulease/report.hpp>
+#include <string>
+#include <utility>
+
+namespace gpulease::detail {
+
+/// The C functions of the resource whose config is `Config`. Each resource's header defines it.
+template <class Config>
+struct Calls;
+
+template <class HandleType, auto Open, auto ReadStats, auto Close>
+struct CallsOf {
+  using Handle = HandleType;
+  static constexpr auto open = Open;
+  static constexpr auto stats = ReadStats;
+  static constexpr auto close = Close;
+};
+
+/// One open of a C resource. Its constructor is constant and its destructor trivial, so a static
+/// one works before `main`, after it, and in between, and runs nothing at exit.
+template <class Config>
+class Resource {
+  using Handle = typename Calls<Config>::Handle;
+
+ public:
+  /// `configure`, if given, runs at each open and fills in what is not a constant.
+  constexpr Resource(const char *tag, Backend backend, Config config,
+                     void (*configure)(Config &) = nullptr) noexcept
+      : backend_(backend), config_(config), configure_(configure) {
+    config_.struct_size = sizeof(Config);
+    config_.tag = tag;
+  }
+
+  constexpr const Config &config() const noexcept { return config_; }
+  /// The backend's kind, once open.
+  uint32_t kind() const noexcept { return kind_.load(std::memory_order_relaxed); }
+  std::string quoted_tag() const {
+    return std::string("\"") + (config_.tag ? config_.tag : "") + '"';
+  }
+
+  /// Tells an open resource who is about to acquire, and gives the stream to acquire on.
+  GPULEASE_DETAIL_LOCAL void *enter(void *stream, CallSite site) const noexcept {
+    if (wants_sites_.load(std::memory_order_relaxed)) {
+      gpulease_set_call_site(site.file(), site.line());
+    }
+    return site.stream(kind(), stream);
+  }
+
+  /// Calls `acquire(handle, stream, lease)`, which fills the result's lease in place.
+  template <class Held, class Acquire>
+  GPULEASE_DETAIL_LOCAL Result<Held> lease(void *stream, CallSite site, Acquire acquire) {
+    Result<Held> result{std::in_place};
+    Handle *handle = handle_.load(std::memory_order_acquire);
+    if (handle || (handle = open(result)) != nullptr) {
+      const gpulease_status status = acquire(handle, enter(stream, site), &result->raw_);
+      if (status != GPULEASE_OK) fail(result, status);
+    }
+    return result;
+  }
+
+  /// Calls `call(handle)`, which returns a status.
+  template <class Call>
+  GPULEASE_DETAIL_LOCAL Result<> with(Call call) {
+    Result<> result;
+    Handle *handle = handle_.load(std::memory_order_acquire);
+    if (handle || (handle = open(result)) != nullptr) return checked(call(handle));
+    return result;
+  }
+
+  GPULEASE_DETAIL_LOCAL Result<Stats> stats() {
+    Stats stats{};
+    stats.struct_size = sizeof stats;
+    auto read = with([&](Handle *handle) { return Calls<Config>::stats(handle, &stats); });
+    if (!read) return read.error();
+    return stats;
+  }
+
+  GPULEASE_DETAIL_LOCAL Result<> close() {
+    Handle *handle = handle_.load(std::memory_order_acquire);
+    if (!handle) return {};
+    auto closed = checked(Calls<Config>::close(handle));
+    if (closed) handle_.store(nullptr, std::memory_order_release);
+    return closed;
+  }
+
+ private:
+  template <class T>
+  GPULEASE_DETAIL_COLD static void fail(Result<T> &result, gpulease_status status) {
+    result = last_error(status);
+  }
+
+  /// Null, with the error in `result`, if it fails; the next call then tries again. Racing threads
+  /// all open, since a lock here could be inherited, held, by a forked child.
+  template <class T>
+  GPULEASE_DETAIL_COLD Handle *open(Result<T> &result) {
+    auto backend = backend_.open();
+    if (!backend) {
+      const Error &error = backend.error();
+      result = Error(error.status(), error.code(), quoted_tag() + ": " + error.message());
+      return nullptr;
+    }
+    Config config = config_;
+    config.backend = *backend;
+    if (configure_) configure_(config);
+    Handle *mine = nullptr;
+    if (const gpulease_status status = Calls<Config>::open(&config, &mine)) {
+      fail(result, status);
+      return nullptr;
+    }
+    kind_.store(backend_.kind(), std::memory_order_relaxed);
+    wants_sites_.store(gpulease_wants_call_sites() != 0, std::memory_order_relaxed);
+    Handle *first = nullptr;
+    if (handle_.compare_exchange_strong(first, mine, std::memory_order_acq_rel)) return mine;
+    // Equal opens are counted, so this only takes back the loser's count.
+    static_cast<void>(Calls<Config>::close(mine));
+    return first;
+  }
+
+  std::atomic<Handle *> handle_{nullptr};
+  std::atomic<uint32_t> kind_{GPULEASE_BACKEND_HOST};
+  std::atomic<bool> wants_sites_{false};
+  Backend backend_;
+  Config config_;
+  void (*configure_)(Config &);
+};
+
+/// An address for `T` in this plugin alone. As a config's `user` it keeps two resources apart even
+/// where the linker has folded their callbacks into one.
+template <class T>
+struct Identity {
+  GPULEASE_DETAIL_LOCAL static inline char address = 0;
+};
+
+}  // namespace gpulease::detail
+
+#endif  // GPULEASE_DETAIL_RESOURCE_HPP

@@ -1,0 +1,175 @@
+// Pool: library handles, by tag, context and stream.
+#ifndef GPULEASE_POOL_HPP
+#define GPULEASE_POOL_HPP
+
+#include <cstdint>
+#include <gpulease/detail/resource.hpp>
+#include <type_traits>
+#include <utility>
+
+namespace gpulease {
+namespace detail {
+
+template <>
+struct Calls<gpulease_pool_config>
+    : CallsOf<gpulease_pool, gpulease_pool_open, gpulease_pool_stats, gpulease_pool_close> {};
+
+template <template <class> class Member, class Tag, class = void>
+struct Has : std::false_type {};
+template <template <class> class Member, class Tag>
+struct Has<Member, Tag, std::void_t<Member<Tag>>> : std::true_type {};
+
+// An optional callback is found by name, so that a wrong signature is an error and is not passed
+// over: in a class with two bases, a name that both have is ambiguous, overloaded or not.
+struct Optional {
+  char bind, reset, share_key;
+};
+template <class Tag>
+struct Probe : Tag, Optional {};
+template <class Tag>
+using NoBind = decltype(&Probe<Tag>::bind);
+template <class Tag>
+using NoReset = decltype(&Probe<Tag>::reset);
+template <class Tag>
+using NoShareKey = decltype(&Probe<Tag>::share_key);
+
+template <class Tag>
+using MaxHandles = decltype(Tag::max_handles);
+template <class Tag>
+using Flags = decltype(Tag::flags);
+template <class Tag>
+using MaxCreates = decltype(Tag::max_concurrent_creates);
+template <class Tag>
+using OutOfMemoryCode = decltype(Tag::out_of_memory_code);
+template <class Tag>
+using CreateForRequest = decltype(Tag::create(std::declval<typename Tag::handle_type *>(),
+                                              std::declval<const gpulease_request &>()));
+template <class Tag>
+using ResetForStream = decltype(Tag::reset(std::declval<typename Tag::handle_type>(),
+                                           std::declval<typename Tag::stream_type>()));
+
+}  // namespace detail
+
+/// The pool of the handles that `Tag` describes. Each tag type has a pool of its own.
+///
+/// A tag has `handle_type`, `stream_type`, `name`, `backend`, `create(handle_type *)` and
+/// `destroy(handle_type)`. It may have `bind(handle_type, stream_type)`, `reset(handle_type)`,
+/// `share_key()`, `max_handles`, `flags`, `max_concurrent_creates` and `out_of_memory_code`, which
+/// mean what they do in `gpulease_pool_config`. `create` may also take a `gpulease_request`, and
+/// `reset` the borrower's stream. Callbacks return 0 for success, or nothing, and may throw.
+template <class Tag>
+class Pool {
+ public:
+  using handle_type = typename Tag::handle_type;
+  using stream_type = typename Tag::stream_type;
+  using Handle = Lease<handle_type>;
+
+  static_assert(std::is_pointer_v<handle_type> || std::is_integral_v<handle_type> ||
+                    std::is_enum_v<handle_type>,
+                "gpulease: a tag's handle_type is a pointer, an integer or an enum");
+  static_assert(!std::is_final_v<Tag>, "gpulease: a tag is not final");
+  static_assert(std::is_pointer_v<stream_type>, "gpulease: a tag's stream_type is a pointer");
+
+  Pool() = delete;
+
+  /// A handle bound to `stream`. Only a pool with `max_handles` waits for other holders.
+  GPULEASE_DETAIL_LOCAL static Result<Handle> borrow(stream_type stream, Timeout timeout = forever,
+                                                     CallSite site = {}) {
+    return resource().template lease<Handle>(
+        stream, site, [&](gpulease_pool *pool, void *on, gpulease_lease *out) {
+          if constexpr (detail::Has<detail::ResetForStream, Tag>::value) {
+            // A callback may borrow too, so the outer stream is put back.
+            void *&noted = borrowing_stream();
+            void *outer = std::exchange(noted, on == GPULEASE_NO_STREAM ? nullptr : on);
+            const gpulease_status status =
+                gpulease_pool_acquire(pool, on, timeout.nanoseconds(), out);
+            noted = outer;
+            return status;
+          } else {
+            return gpulease_pool_acquire(pool, on, timeout.nanoseconds(), out);
+          }
+        });
+  }
+
+  /// Tops up the spare handles of the context of `stream`, for first borrows inside a capture.
+  GPULEASE_DETAIL_LOCAL static Result<> reserve(stream_type stream, uint32_t count,
+                                                CallSite site = {}) {
+    return resource().with([&](gpulease_pool *pool) {
+      return gpulease_pool_reserve(pool, site.stream(resource().kind(), stream), count);
+    });
+  }
+
+  GPULEASE_DETAIL_LOCAL static Result<Stats> stats() { return resource().stats(); }
+
+  /// Call it before the plugin is unloaded, while no other thread of the plugin uses the pool.
+  /// A later borrow opens the pool again.
+  GPULEASE_DETAIL_LOCAL static Result<> close() { return resource().close(); }
+
+ private:
+  GPULEASE_DETAIL_LOCAL static int32_t create(void *, const gpulease_request *request,
+                                              void **value) noexcept {
+    handle_type handle{};
+    const int32_t code = detail::guarded([&] {
+      if constexpr (detail::Has<detail::CreateForRequest, Tag>::value) {
+        return Tag::create(&handle, *request);
+      } else {
+        return Tag::create(&handle);
+      }
+    });
+    *value = detail::to_value(handle);
+    return code;
+  }
+
+  GPULEASE_DETAIL_LOCAL static int32_t destroy(void *, void *value) noexcept {
+    return detail::guarded([&] { return Tag::destroy(detail::from_value<handle_type>(value)); });
+  }
+
+  GPULEASE_DETAIL_LOCAL static int32_t bind(void *, void *value, void *stream) noexcept {
+    return detail::guarded([&] {
+      return Tag::bind(detail::from_value<handle_type>(value), static_cast<stream_type>(stream));
+    });
+  }
+
+  GPULEASE_DETAIL_LOCAL static int32_t reset(void *, void *value) noexcept {
+    const auto handle = detail::from_value<handle_type>(value);
+    return detail::guarded([&] {
+      if constexpr (detail::Has<detail::ResetForStream, Tag>::value) {
+        return Tag::reset(handle, static_cast<stream_type>(borrowing_stream()));
+      } else {
+        return Tag::reset(handle);
+      }
+    });
+  }
+
+  /// The C `reset` is not told the stream, but it runs on the borrower's thread.
+  GPULEASE_DETAIL_LOCAL static void *&borrowing_stream() noexcept {
+    static thread_local void *stream = nullptr;
+    return stream;
+  }
+
+  GPULEASE_DETAIL_LOCAL static void configure(gpulease_pool_config &config) {
+    using detail::Has;
+    config.user = &detail::Identity<Tag>::address;
+    config.create = create;
+    config.destroy = destroy;
+    if constexpr (!Has<detail::NoBind, Tag>::value) config.bind = bind;
+    if constexpr (!Has<detail::NoReset, Tag>::value) config.reset = reset;
+    if constexpr (!Has<detail::NoShareKey, Tag>::value)
+      config.share_key = detail::to_value(Tag::share_key());
+    if constexpr (Has<detail::MaxHandles, Tag>::value) config.max_handles = Tag::max_handles;
+    if constexpr (Has<detail::Flags, Tag>::value) config.flags = Tag::flags;
+    if constexpr (Has<detail::MaxCreates, Tag>::value)
+      config.max_concurrent_creates = Tag::max_concurrent_creates;
+    if constexpr (Has<detail::OutOfMemoryCode, Tag>::value)
+      config.out_of_memory_code = static_cast<int32_t>(Tag::out_of_memory_code);
+  }
+
+  GPULEASE_DETAIL_LOCAL static detail::Resource<gpulease_pool_config> &resource() {
+    static detail::Resource<gpulease_pool_config> resource(Tag::name, Tag::backend, {}, configure);
+    return resource;
+  }
+};
+
+}  // namespace gpulease
+
+#endif  // GPULEASE_POOL_HPP

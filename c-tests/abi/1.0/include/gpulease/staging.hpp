@@ -1,0 +1,98 @@
+// Staging: pinned host memory that is not handed out while a stream may still use it.
+#ifndef GPULEASE_STAGING_HPP
+#define GPULEASE_STAGING_HPP
+
+#include <cstddef>
+#include <cstdint>
+#include <gpulease/detail/resource.hpp>
+
+namespace gpulease {
+namespace detail {
+
+template <>
+struct Calls<gpulease_staging_config> : CallsOf<gpulease_staging, gpulease_staging_open,
+                                                gpulease_staging_stats, gpulease_staging_close> {};
+
+}  // namespace detail
+
+/// A lease on a block of pinned memory, aligned to 256 bytes.
+class [[nodiscard]] Block : public Lease<void *> {
+ public:
+  /// The block as an array of `T`.
+  template <class T>
+  T *as() const &noexcept {
+    return static_cast<T *>(get());
+  }
+  template <class T>
+  T *as() const && = delete;  // The lease would end at the semicolon: name it.
+
+  /// In bytes; at least what was asked for.
+  size_t size() const noexcept { return raw_.size; }
+
+  /// Says that `stream` uses the block too, so that release fences it as well.
+  GPULEASE_DETAIL_LOCAL Result<> add_stream(void *stream, CallSite site = {}) {
+    return detail::checked(gpulease_lease_add_stream(&raw_, site.stream(kind_, stream)));
+  }
+
+ private:
+  friend class Staging;
+  uint32_t kind_ = GPULEASE_BACKEND_HOST;
+};
+
+/// Hands out blocks. Equal arguments, in any plugin, name the same memory and the same bound.
+/// It opens on first use, so `tag` must outlive it; its destructor does nothing.
+class Staging {
+ public:
+  /// `max_bytes` bounds all bytes held; 0 is the library's default.
+  constexpr Staging(const char *tag, Backend backend, size_t max_bytes = 0) noexcept
+      : resource_(tag, backend, config(max_bytes)) {}
+
+  /// A block of `size` bytes that the CPU may write at once, for copies on `stream`.
+  GPULEASE_DETAIL_LOCAL Result<Block> acquire(size_t size, void *stream, Timeout timeout = forever,
+                                              CallSite site = {}) {
+    auto block = resource_.lease<Block>(
+        stream, site, [&](gpulease_staging *staging, void *on, gpulease_lease *out) {
+          return gpulease_staging_acquire(staging, size, on, timeout.nanoseconds(), out);
+        });
+    if (block) block->kind_ = resource_.kind();
+    return block;
+  }
+
+  /// Copies pageable memory of any size to `offset` bytes past `device` (a device pointer or a
+  /// `cl_mem`). Returns once `source` has been read.
+  GPULEASE_DETAIL_LOCAL Result<> upload(void *device, size_t offset, const void *source,
+                                        size_t size, void *stream, Timeout timeout = forever,
+                                        CallSite site = {}) {
+    return resource_.with([&](gpulease_staging *staging) {
+      return gpulease_staging_upload(staging, device, offset, source, size,
+                                     resource_.enter(stream, site), timeout.nanoseconds());
+    });
+  }
+
+  /// The way back. Returns once `destination` is filled.
+  GPULEASE_DETAIL_LOCAL Result<> download(void *destination, const void *device, size_t offset,
+                                          size_t size, void *stream, Timeout timeout = forever,
+                                          CallSite site = {}) {
+    return resource_.with([&](gpulease_staging *staging) {
+      return gpulease_staging_download(staging, destination, device, offset, size,
+                                       resource_.enter(stream, site), timeout.nanoseconds());
+    });
+  }
+
+  GPULEASE_DETAIL_LOCAL Result<Stats> stats() { return resource_.stats(); }
+  /// Not while another thread uses this object. A later call opens the staging again.
+  GPULEASE_DETAIL_LOCAL Result<> close() { return resource_.close(); }
+
+ private:
+  static constexpr gpulease_staging_config config(size_t max_bytes) noexcept {
+    gpulease_staging_config config{};
+    config.max_bytes = max_bytes;
+    return config;
+  }
+
+  detail::Resource<gpulease_staging_config> resource_;
+};
+
+}  // namespace gpulease
+
+#endif  // GPULEASE_STAGING_HPP

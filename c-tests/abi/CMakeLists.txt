@@ -1,0 +1,37 @@
+# Each release has a folder here: its headers, and programs that use them. None of it ever changes.
+
+find_package(Python3 3.10 COMPONENTS Interpreter)
+function(abi_python_test name script)
+  if(Python3_FOUND)
+    add_test(NAME ${name}
+      COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${script}" ${ARGN})
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "CC=${CMAKE_C_COMPILER};LC_ALL=C")
+  else()
+    gpulease_skip(${name} "it needs Python 3.10")
+  endif()
+endfunction()
+
+file(GLOB releases CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "[0-9]*")
+foreach(release IN LISTS releases)
+  set(frozen_headers "${CMAKE_CURRENT_SOURCE_DIR}/${release}/include")
+  set(todays_headers "${PROJECT_SOURCE_DIR}/include")
+  abi_python_test(abi.${release}.declarations_only_grow compare.py
+    "${frozen_headers}" "${todays_headers}" $<TARGET_FILE:gpulease::gpulease>)
+
+  # With frozen headers a program is an old binary; with today's, old source built again.
+  foreach(language c cpp)
+    foreach(headers frozen_headers todays_headers)
+      set(target abi_${release}_${language}_${headers})
+      add_executable(${target} ${release}/program.${language})
+      target_include_directories(${target} PRIVATE "${${headers}}")
+      # Linking the file keeps the target's own include folder out.
+      target_link_libraries(${target} PRIVATE $<TARGET_FILE:gpulease::gpulease>)
+      add_dependencies(${target} gpulease_library)
+      set_target_properties(${target} PROPERTIES C_STANDARD 99 CXX_STANDARD 17)
+      gpulease_warnings(${target})
+      add_test(NAME abi.${release}.${language}_program_runs_with_${headers} COMMAND ${target})
+    endforeach()
+  endforeach()
+endforeach()
+
+abi_python_test(abi.the_check_fails_for_each_breaking_change test_compare.py)

@@ -1,0 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS resources/*.cpp)
+add_executable(gpulease_cpp_tests ${sources})
+target_include_directories(gpulease_cpp_tests PRIVATE .)
+target_link_libraries(gpulease_cpp_tests PRIVATE gpulease_harness)
+gpulease_warnings(gpulease_cpp_tests)
+gpulease_discover_tests(gpulease_cpp_tests cpp)
