@@ -33,13 +33,8 @@ impl Seal {
     pub unsafe fn new(address: Raw, size: usize) -> Option<Box<Self>> {
         let (label, site) = check::being_released()?;
         // SAFETY: as the caller promises.
-        Some(Box::new(Self {
-            address,
-            size,
-            fingerprint: unsafe { fingerprint(address, size) },
-            label,
-            site,
-        }))
+        let fingerprint = unsafe { fingerprint(address, size) };
+        Some(Box::new(Self { address, size, fingerprint, label, site }))
     }
 
     /// # Safety

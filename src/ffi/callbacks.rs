@@ -126,17 +126,15 @@ impl Callbacks for Table {
     }
 
     fn bind(&self, value: Raw, stream: Raw) -> Outcome {
+        let Some(bind) = self.bind else { return Ok(()) };
         // SAFETY: the opener vouches for its function.
-        self.bind.map_or(Ok(()), |bind| {
-            self.on_value(value, || unsafe { bind(self.user as _, value as _, stream as _) })
-        })
+        self.on_value(value, || unsafe { bind(self.user as _, value as _, stream as _) })
     }
 
     fn reset(&self, value: Raw) -> Outcome {
+        let Some(reset) = self.reset else { return Ok(()) };
         // SAFETY: the opener vouches for its function.
-        self.reset.map_or(Ok(()), |reset| {
-            self.on_value(value, || unsafe { reset(self.user as _, value as _) })
-        })
+        self.on_value(value, || unsafe { reset(self.user as _, value as _) })
     }
 
     fn has_reset(&self) -> bool {

@@ -28,10 +28,11 @@ pub unsafe extern "C" fn gpulease_host_stream_create(
     out: *mut *mut c_void,
 ) -> gpulease_status {
     entry::first_use();
-    // SAFETY: the header's conventions.
     entry::call(|| {
-        unsafe { args::out(out, std::ptr::null_mut()) }
-            .map(|out| *out = HOST.create_stream(device) as _)
+        // SAFETY: the header's conventions.
+        let out = unsafe { args::out(out, std::ptr::null_mut()) }?;
+        *out = HOST.create_stream(device) as _;
+        Ok(())
     })
 }
 

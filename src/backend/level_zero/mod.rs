@@ -127,10 +127,8 @@ impl Driver for LevelZero {
     fn sleep_on(&self, _origin: &StreamInfo, event: Event, limit: Option<Duration>) -> bool {
         let limit = limit.map_or(api::FOREVER, |limit| limit.as_nanos() as u64);
         // SAFETY: the core holds the event.
-        matches!(
-            unsafe { (self.api.zeEventHostSynchronize.call)(event.0, limit) },
-            0 | api::NOT_READY
-        )
+        let code = unsafe { (self.api.zeEventHostSynchronize.call)(event.0, limit) };
+        code == 0 || code == api::NOT_READY
     }
 
     fn stream_wait(&self, stream: &StreamInfo, _origin: &StreamInfo, event: Event) -> Result<bool> {
