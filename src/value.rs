@@ -73,9 +73,13 @@ impl Creators {
         }
     }
 
+    pub fn include_caller(&self) -> bool {
+        self.0.contains(&thread_token())
+    }
+
     /// Fails if the calling thread, about to wait for a `create` to end, is inside one.
     pub fn check_outside(&self) -> Result<()> {
-        if self.0.contains(&thread_token()) {
+        if self.include_caller() {
             return Err(Error::new(
                 Status::Deadlock,
                 "its create callback asked for a value that cannot be created until that callback \

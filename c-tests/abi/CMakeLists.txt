@@ -11,6 +11,11 @@ function(abi_python_test name script)
   endif()
 endfunction()
 
+add_library(gpulease_without_headers SHARED IMPORTED)
+add_dependencies(gpulease_without_headers gpulease_library)
+set_target_properties(gpulease_without_headers PROPERTIES
+  IMPORTED_LOCATION "${gpulease_library}" IMPORTED_SONAME "${gpulease_soname}")
+
 file(GLOB releases CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "[0-9]*")
 foreach(release IN LISTS releases)
   set(frozen_headers "${CMAKE_CURRENT_SOURCE_DIR}/${release}/include")
@@ -24,9 +29,7 @@ foreach(release IN LISTS releases)
       set(target abi_${release}_${language}_${headers})
       add_executable(${target} ${release}/program.${language})
       target_include_directories(${target} PRIVATE "${${headers}}")
-      # Linking the file keeps the target's own include folder out.
-      target_link_libraries(${target} PRIVATE $<TARGET_FILE:gpulease::gpulease>)
-      add_dependencies(${target} gpulease_library)
+      target_link_libraries(${target} PRIVATE gpulease_without_headers)
       set_target_properties(${target} PROPERTIES C_STANDARD 99 CXX_STANDARD 17)
       gpulease_warnings(${target})
       add_test(NAME abi.${release}.${language}_program_runs_with_${headers} COMMAND ${target})

@@ -2,6 +2,8 @@
 #include "resource.h"
 
 enum { USES = 6000, BOUND = 64 };
+// A cache entry stays warm for this many streams.
+enum { WARM_STREAMS = 1024 };
 
 TEST(keys_that_are_used_once_stay_within_the_bound) {
   void *stream = new_stream(0);
@@ -66,9 +68,9 @@ static void pass_streams_through(resource *const *subjects, int count, bool reti
   for (int j = 0; j < count; j++) {
     test_note("%s", subjects[j]->tag);
     CHECK_LE(stats_of(subjects[j]).values, retires ? 1 : BOUND);
-    CHECK_LE(stats_of(subjects[j]).slots, 4 * BOUND);
+    CHECK_LE(stats_of(subjects[j]).slots, retires ? BOUND : WARM_STREAMS);
   }
-  CHECK_LE(driver_counts().events_alive, 16 * BOUND);
+  CHECK_LE(driver_counts().events_alive, retires ? 16 * BOUND : USES / 2);
 }
 
 TEST(streams_that_are_used_once_and_retired_leave_nothing) {

@@ -21,6 +21,7 @@ TEST(retire_gives_back_the_streams_events) {
   FOR_EACH(subject, ALL_KINDS) USE(subject, ITEM, stream);
   CHECK_NE(fx()->counts().events_created, 0);
   retire_stream(stream);
+  if (fx_has(FIXTURE_POOLS_EVENTS)) retire_context(stream);
   CHECK_EQ(fx()->counts().events_alive, 0);
 }
 

@@ -31,8 +31,8 @@ enum {
   // The driver can neither synchronise a context nor keep a stream alive, so every release of a
   // handle or a cache entry leaves a fence.
   FIXTURE_ALWAYS_FENCES = 64,
-  // An event serves one fence, and says nothing of earlier ones, so each has to be queried.
-  FIXTURE_SINGLE_USE_EVENTS = 128,
+  // Events come from pools, which the library keeps until their context is retired.
+  FIXTURE_POOLS_EVENTS = 128,
 };
 
 // The library's use of the driver since the process began.

@@ -70,13 +70,13 @@ impl Cache {
                 Some((id, &Phase::Built(value) | &Phase::Discarded(value))) => {
                     break self.issue(table.entry(id), value, query).map(Finding::Admitted);
                 }
-                None if table.creators.admit(self.config.rules.max_concurrent) => {
+                // A nested build takes the place of the one that waits for it.
+                None if table.creators.admit(self.config.rules.max_concurrent)
+                    || table.creators.include_caller() =>
+                {
                     break begin(&mut table, query).map(Finding::Missing);
                 }
-                None => table
-                    .creators
-                    .check_outside()
-                    .and_then(|()| wait.check("another thread's build to end")),
+                None => wait.check("another thread's build to end"),
             };
             if let Err(error) = may_wait {
                 break Err(error);

@@ -6,7 +6,7 @@ use super::{Fence, failed};
 use crate::backend::{GraphLife, Progress};
 use crate::error::{Error, Result, Status};
 use crate::meter::Stats;
-use crate::stream::Stream;
+use crate::stream::{Stream, persist};
 use crate::sync::Arc;
 use crate::wait::{Deadline, Wait};
 
@@ -113,6 +113,10 @@ impl Trail {
             None => Fence::record(stream).map(Mark::Fence),
         });
         self.add(mark.clone().unwrap_or_else(|error| Mark::Broken(stream.clone(), error.code())));
+        if mark.is_err() && stream.always_fences() {
+            // Nothing but a fence can tell this driver when the thing may be destroyed.
+            persist(|| Fence::record(stream)).into_iter().for_each(|f| self.add(Mark::Fence(f)));
+        }
         mark.map(drop).map_err(|error| error.about("cannot leave a fence"))
     }
 

@@ -74,6 +74,8 @@ impl Pool {
                 let hidden =
                     fences.iter().filter(|fence| fence.query() == Progress::Hidden).count();
                 state = self.state.lock();
+                // A release in the meantime has used up its flag on a thread that was awake.
+                vigil.flagged = false;
                 if hidden == fences.len()
                     && state.home(context).bound.iter().all(|slot| slot.is_idle())
                 {

@@ -136,10 +136,16 @@ impl Heap {
         self.free.put(block.span, chunk);
     }
 
+    /// Files anew the blocks whose graphs have been destroyed.
+    pub fn recall_from_graphs(&mut self) {
+        let left: Vec<_> = self.in_graphs.extract_if(.., |block| !block.trail.in_graph()).collect();
+        left.into_iter().for_each(|block| self.file(block));
+    }
+
     /// Takes back the blocks whose fences are known to have ended. Asks no driver.
     pub fn reclaim(&mut self) {
+        self.recall_from_graphs();
         let mut ripe = std::mem::take(&mut self.ripe);
-        ripe.extend(self.in_graphs.extract_if(.., |block| !block.trail.in_graph()));
         self.queues.retain(|_, Queue { stream, blocks, active }| {
             let ended =
                 if stream.context.is_gone() { u64::MAX } else { stream.timeline.ended_below() };

@@ -105,6 +105,7 @@ impl Staging {
 
     /// Asks the streams that blocks wait for how far they have come, and takes those blocks back.
     fn poll<'a>(&'a self, mut state: MutexGuard<'a, State>) -> (MutexGuard<'a, State>, Polled) {
+        state.heaps.iter_mut().for_each(Heap::recall_from_graphs);
         let streams: SmallVec<[Arc<Stream>; 8]> =
             state.heaps.iter().flat_map(Heap::awaited).cloned().collect();
         let mut polled = Polled::default();

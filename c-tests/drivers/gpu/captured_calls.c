@@ -107,6 +107,7 @@ TEST(a_capture_that_needs_more_staging_than_the_bound_is_refused_and_does_not_ha
   CHECK_MESSAGE("max_bytes");
   drop_graph(end_capture(stream));
 
+  trim(stream);
   begin_capture(stream);
   USE_NOW(staging, ITEM, stream);
   CHECK_REFUSED(staging, ITEM, stream, FOREVER, GPULEASE_CAPTURING);
@@ -169,3 +170,21 @@ static bool capture_with_failing_call(resource_kind kind, uint64_t nth) {
 SWEEP(handle, CAPPED_POOL)
 SWEEP(block, STAGING)
 SWEEP(cached_value, BOUNDED_CACHE)
+
+TEST(a_driver_that_cannot_follow_graphs_refuses_leases_and_the_capture_lives) {
+  void *stream = new_stream(0);
+  FOR_EACH(subject, POOLS | STAGING | SHARED_CACHE) {
+    USE(subject, ITEM, stream);
+    finish_stream(stream);
+    trim(stream);
+    if (kind & POOLS) CHECK_OK(gpulease_pool_reserve(subject->pool, stream, 1));
+    begin_plain_capture(stream);
+    if (follows_graphs()) {
+      USE_NOW(subject, ITEM, stream);
+    } else {
+      CHECK_REFUSED(subject, ITEM, stream, 0, GPULEASE_CAPTURING);
+      CHECK_MESSAGE("ROCm 5.3");
+    }
+    drop_graph(end_capture(stream));
+  }
+}

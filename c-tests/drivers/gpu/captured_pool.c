@@ -106,13 +106,16 @@ TEST(a_graphs_handle_serves_its_own_stream_and_no_other_outside_any_cap) {
   }
 }
 
-TEST(a_cap_holds_again_once_the_graph_is_gone) {
+TEST(a_cap_holds_again_once_the_graph_is_gone_and_trim_has_run) {
   void *own = new_stream(0), *other = new_stream(0);
   resource *pool = open_kind(CAPPED_POOL);
   USE(pool, ITEM, own);
   captured_use use = capture_use(pool, ITEM, own);
   USE_NOW(pool, ITEM, other);
   drop_graph(use.graph);
+  finish_stream(own);
+  finish_stream(other);
+  trim(own);
   gpulease_lease only = TAKE(pool, ITEM, other);
   CHECK_MUST_WAIT(pool, ITEM, own);
   give_back(only);

@@ -1,6 +1,15 @@
 #include "graphs.h"
 
+#include <dlfcn.h>
+
+bool follows_graphs(void) { return dlsym(RTLD_DEFAULT, GPU_NAME(UserObjectCreate)) != NULL; }
+
 void begin_capture(void *stream) {
+  SKIP_UNLESS(follows_graphs(), "this driver has no user objects, so a capture gets no lease");
+  begin_plain_capture(stream);
+}
+
+void begin_plain_capture(void *stream) {
   CHECK_GPU(GPU(StreamBeginCapture)(stream, (gpu_capture_mode)GPU_GLOBAL));
 }
 
@@ -28,7 +37,7 @@ captured_use capture_use(resource *subject, uint64_t item, void *stream) {
 
 static void hold_capture(void *argument) {
   foreign_capture *capture = argument;
-  begin_capture(capture->stream);
+  begin_plain_capture(capture->stream);
   gate_pass(&capture->gate);
   drop_graph(end_capture(capture->stream));
 }

@@ -7,7 +7,10 @@
 #include "resource.h"
 
 // Begins a capture in the global mode, which forbids the most.
+void begin_plain_capture(void *stream);
+// The same for a capture that takes leases. Skips the test unless the driver follows graphs.
 void begin_capture(void *stream);
+bool follows_graphs(void);
 // Checks that the capture has not been invalidated, and gives the only reference to its graph.
 gpu_executable end_capture(void *stream);
 void launch(gpu_executable graph, void *stream);
