@@ -15,8 +15,8 @@ BREAKING = [
     (r"(#define GPULEASE_NO_STREAM) .*", r"\1 ((void *)0)", "value of GPULEASE_NO_STREAM changed"),
     (r"#define GPULEASE_BUSY .*", "", "GPULEASE_BUSY is gone"),
     (
-        r"gpulease_trim\(gpulease",
-        "gpulease_shrink(gpulease",
+        r"gpulease_trim\(struct gpulease",
+        "gpulease_shrink(struct gpulease",
         "undeclared.*gpulease_trim|trim.*undec",
     ),
     (r"uint32_t count\)", "uint64_t count)", "conflicting types for .gpulease_pool_reserve"),

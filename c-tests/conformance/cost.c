@@ -16,8 +16,14 @@ TEST(warm_acquires_and_releases_allocate_nothing) {
   SKIP_UNLESS(allocations_are_counted(), "a sanitizer has replaced malloc");
   SKIP_UNLESS(!gpulease_wants_call_sites(), "check mode and the trace keep records");
   void *const streams[] = {new_stream(0), NO_STREAM};
+  // Elsewhere a fence is a new event, and the backend may allocate for that.
+  const uint32_t backend = gpulease_backend_kind(fx()->backend);
+  const bool reuses_events = backend == GPULEASE_BACKEND_CUDA || backend == GPULEASE_BACKEND_HIP;
+  const unsigned unfenced = fx_has(FIXTURE_ALWAYS_FENCES | FIXTURE_UNORDERED)
+                                ? PLAIN_LOCK
+                                : PLAIN_LOCK | FREE_POOL | SHARED_CACHE;
   FOR_EACH(subject, ALL_KINDS) {
-    for (int i = 0; i < 2; i++) {
+    for (int i = reuses_events || (kind & unfenced) ? 0 : 1; i < 2; i++) {
       cycle(subject, streams[i], WARM_UP);
       uint64_t allocations = 0;
       for (int round = 0; round < ROUNDS; round++) {

@@ -70,7 +70,7 @@ static void pass_streams_through(resource *const *subjects, int count, bool reti
     CHECK_LE(stats_of(subjects[j]).values, retires ? 1 : BOUND);
     CHECK_LE(stats_of(subjects[j]).slots, retires ? BOUND : WARM_STREAMS);
   }
-  CHECK_LE(driver_counts().events_alive, retires ? 16 * BOUND : USES / 2);
+  CHECK_LE(driver_counts().events_alive, retires ? 16 * BOUND : 6 * WARM_STREAMS);
 }
 
 TEST(streams_that_are_used_once_and_retired_leave_nothing) {

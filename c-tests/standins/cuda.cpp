@@ -217,8 +217,8 @@ Result cuStreamWaitValue32(CUstream stream, CUdeviceptr word, cuuint32_t value, 
                wait_for_value(stream, pointer(word), value));
 }
 Result cuStreamAddCallback(CUstream stream, CUstreamCallback function, void *user, unsigned) {
-  STANDIN_CALL(enqueue(running_stream(stream),
-                       callback([=] { function(stream, CUDA_SUCCESS, user); })));
+  STANDIN_CALL(
+      enqueue(running_stream(stream), callback([=] { function(stream, CUDA_SUCCESS, user); })));
 }
 Result cuLaunchHostFunc(CUstream stream, CUhostFn function, void *user) {
   STANDIN_CALL(enqueue(use_stream(stream), callback([=] { function(user); })));
@@ -289,7 +289,8 @@ Result cuGraphExecDestroy(CUgraphExec executable) { STANDIN_UNDO(destroy_graph(e
 
 Result cuUserObjectCreate(CUuserObject *object, void *user, CUhostFn destroy, unsigned references,
                           unsigned flags) {
-  STANDIN_CALL(*object = static_cast<CUuserObject>(create_user_object(user, destroy, references, flags)));
+  STANDIN_CALL(*object =
+                   static_cast<CUuserObject>(create_user_object(user, destroy, references, flags)));
 }
 Result cuUserObjectRelease(CUuserObject object, unsigned references) {
   STANDIN_UNDO(release_user_object(object, references));

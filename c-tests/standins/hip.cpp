@@ -94,9 +94,8 @@ const char *name_of(hipError_t error) {
 }
 
 Result device_of(hipStream_t stream, int *device, const void *caller) {
-  return static_cast<Result>(run_call("hipGetStreamDeviceId", caller, Kind::kOrdinary, [&] {
-    *device = running_stream(accepted(stream))->device;
-  }));
+  return static_cast<Result>(run_call("hipGetStreamDeviceId", caller, Kind::kOrdinary,
+                                      [&] { *device = running_stream(accepted(stream))->device; }));
 }
 
 }  // namespace
@@ -163,7 +162,8 @@ Result hipStreamWaitValue32(hipStream_t stream, void *word, uint32_t value, unsi
                        "the stand-in knows only Gte, with no mask");
                wait_for_value(accepted(stream), word, value));
 }
-Result hipStreamAddCallback(hipStream_t stream, hipStreamCallback_t function, void *user, unsigned) {
+Result hipStreamAddCallback(hipStream_t stream, hipStreamCallback_t function, void *user,
+                            unsigned) {
   STANDIN_CALL(enqueue(running_stream(accepted(stream)),
                        callback([=] { function(stream, hipSuccess, user); })));
 }
@@ -238,7 +238,8 @@ Result hipGraphExecDestroy(hipGraphExec_t executable) { STANDIN_UNDO(destroy_gra
 
 Result hipUserObjectCreate(hipUserObject_t *object, void *user, hipHostFn_t destroy,
                            unsigned references, unsigned flags) {
-  STANDIN_CALL(*object = static_cast<hipUserObject_t>(create_user_object(user, destroy, references, flags)));
+  STANDIN_CALL(*object = static_cast<hipUserObject_t>(
+                   create_user_object(user, destroy, references, flags)));
 }
 Result hipUserObjectRelease(hipUserObject_t object, unsigned references) {
   STANDIN_UNDO(release_user_object(object, references));

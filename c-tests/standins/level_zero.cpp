@@ -53,7 +53,8 @@ Loader &loader() {
 char identities[1 + kDevices];
 
 int ordinal_of(ze_device_handle_t device) {
-  const auto ordinal = reinterpret_cast<uintptr_t>(device) - reinterpret_cast<uintptr_t>(identities + 1);
+  const auto ordinal =
+      reinterpret_cast<uintptr_t>(device) - reinterpret_cast<uintptr_t>(identities + 1);
   require(ordinal < kDevices, "the device does not exist");
   return static_cast<int>(ordinal);
 }
@@ -132,7 +133,8 @@ void create_pool(ze_context_handle_t context, const ze_event_pool_desc_t *descri
   require(wanted.count > 0, "the pool is empty");
   std::for_each(devices, devices + device_count, ordinal_of);
   const bool visible = wanted.flags & ZE_EVENT_POOL_FLAG_HOST_VISIBLE;
-  loader().pools.add(std::make_shared<Pool>(Pool{working(context), visible, wanted.count, {}}), out);
+  loader().pools.add(std::make_shared<Pool>(Pool{working(context), visible, wanted.count, {}}),
+                     out);
 }
 
 void create_event(ze_event_pool_handle_t handle, const ze_event_desc_t *description,
@@ -207,7 +209,8 @@ void append(ze_command_list_handle_t handle, Command command, Work work, ze_even
   List &list = *loader().lists.get(handle);
   const StreamPtr &stream = list.stream;
   check(*stream->context);
-  const StreamPtr lane = command == Command::kBarrier ? stream : make_stream(stream->context, false);
+  const StreamPtr lane =
+      command == Command::kBarrier ? stream : make_stream(stream->context, false);
   work.after = {list.barrier};
   for (uint32_t index = 0; index < wait_count; ++index) {
     Event &event = event_for(*stream, waits[index]);
@@ -312,8 +315,8 @@ Result zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void *to, co
                                      size_t size, ze_event_handle_t signal, uint32_t wait_count,
                                      ze_event_handle_t *waits) {
   const Alone alone(list);
-  STANDIN_CALL(alone.check();
-               append(list, Command::kCopy, copy(*stream_of(list), to, from, size), signal, wait_count, waits));
+  STANDIN_CALL(alone.check(); append(list, Command::kCopy, copy(*stream_of(list), to, from, size),
+                                     signal, wait_count, waits));
 }
 
 Result zeEventPoolCreate(ze_context_handle_t context, const ze_event_pool_desc_t *description,

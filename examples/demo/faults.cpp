@@ -60,7 +60,8 @@ Outcome guard_is_a_temporary(const Stage &stage) {
   return outcome;
 }
 
-// A has set the arguments but not launched when B sets its own. C launches another kernel meanwhile.
+// A has set the arguments but not launched when B sets its own. C launches another kernel
+// meanwhile.
 Outcome kernel_arguments(const Stage &stage) {
   const auto launch_a = stage.linalg.find<LaunchKernel>("launch_kernel");
   const auto launch_b = stage.imaging.find<LaunchKernel>("launch_kernel");
@@ -107,8 +108,8 @@ Outcome cold_calls(const Stage &stage) {
   return outcome;
 }
 
-// A's queue has read the generator's state, but not yet stored the new one, when B's queue reads it.
-// A draw is wrong if anyone has drawn the same numbers before.
+// A's queue has read the generator's state, but not yet stored the new one, when B's queue reads
+// it. A draw is wrong if anyone has drawn the same numbers before.
 Outcome shared_generator(const Stage &stage) {
   const auto random_fill = stage.imaging.find<RandomFill>("random_fill");
   std::set<Words> drawn;
@@ -140,7 +141,8 @@ Outcome buffer_rewritten(const Stage &stage) {
     const bool staged = round % 2 == 0;
     const auto on_device =
         stage.imaging.find<BlurOnDevice>(staged ? "staged_blur_on_device" : "blur_on_device");
-    const auto on_cpu = stage.imaging.find<BlurOnCpu>(staged ? "staged_blur_on_cpu" : "blur_on_cpu");
+    const auto on_cpu =
+        stage.imaging.find<BlurOnCpu>(staged ? "staged_blur_on_cpu" : "blur_on_cpu");
     const Buffer weights = zeros(), out_a = zeros();
     Words out_b{};
     on_device(blur, 0, weights, out_a, stage.first);  // Allocates what the next call reuses.
@@ -207,8 +209,7 @@ const std::vector<Fault> &faults() {
        "a launch waited for another kernel's lock", kernel_arguments},
       {"Context is built twice", "oneAPI.jl", "a cache", nullptr, cold_calls},
       {"Tasks share a generator", "oneAPI.jl", "per-task state", nullptr, shared_generator},
-      {"Buffer rewritten mid-upload", "rocCV", "staging, or a lock", nullptr,
-       buffer_rewritten},
+      {"Buffer rewritten mid-upload", "rocCV", "staging, or a lock", nullptr, buffer_rewritten},
       {"Constant memory overwritten", "Kokkos", "a lock and staging",
        "the host waited for a kernel to free constant memory", constants_overwritten},
   };

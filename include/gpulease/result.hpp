@@ -50,8 +50,9 @@ struct Guard {};
 
 /// Keeps a `T` that converts from anything, such as `std::any`, from swallowing an error.
 template <class Self, class From>
-struct IsValueFor : std::bool_constant<!std::is_same_v<From, Self> && !std::is_same_v<From, Error> &&
-                                       !std::is_same_v<From, std::in_place_t>> {};
+struct IsValueFor
+    : std::bool_constant<!std::is_same_v<From, Self> && !std::is_same_v<From, Error> &&
+                         !std::is_same_v<From, std::in_place_t>> {};
 
 [[noreturn]] GPULEASE_DETAIL_COLD inline void misuse(const char *what, const char *why) {
   std::fprintf(stderr, "gpulease: %s: %s\n", what, why);

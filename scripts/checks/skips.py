@@ -8,12 +8,12 @@ from xml.etree import ElementTree
 
 
 def skipped_tests(results: Path) -> dict[str, str]:
-    """Map the name of each skipped test to the last line that it printed."""
+    """Map the name of each skipped test to the first line that it printed."""
     reasons = {}
     for case in ElementTree.parse(results).iter("testcase"):
         if case.get("status") in ("notrun", "disabled"):
             lines = case.findtext("system-out", "").strip().splitlines()
-            reasons[case.attrib["name"]] = lines[-1] if lines else "(it gave no reason)"
+            reasons[case.attrib["name"]] = lines[0] if lines else "(it gave no reason)"
     return reasons
 
 
@@ -25,13 +25,13 @@ def read_patterns(path: Path) -> list[str]:
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="the file from ctest --output-junit")
-    parser.add_argument("--allowed", type=Path, help="patterns of the only tests that may skip")
+    parser.add_argument("--allowed", type=Path, help="patterns of the allowed `name: reason`")
     options = parser.parse_args(arguments)
 
     patterns = read_patterns(options.allowed) if options.allowed else [".*"]
     refused = 0
     for name, reason in skipped_tests(options.results).items():
-        allowed = any(re.fullmatch(pattern, name) for pattern in patterns)
+        allowed = any(re.fullmatch(pattern, f"{name}: {reason}") for pattern in patterns)
         refused += not allowed
         print(f"{'not run' if allowed else 'MUST RUN'}: {name}: {reason}")
     if refused:

@@ -114,7 +114,8 @@ pub unsafe extern "C" fn gpulease_discard(lease: *mut gpulease_lease) -> gpuleas
 
 /// Releases a lease from a callback that runs on the lease's stream, after the thing's last use.
 /// It calls no driver function and leaves no fence. A block that was also used on other streams is
-/// set aside until its context has been synchronised.
+/// set aside until its context has been synchronised; where the backend cannot do that, as on
+/// Level Zero, those other streams are fenced after all.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpulease_release_from_callback(
     lease: *mut gpulease_lease,

@@ -67,10 +67,11 @@ impl Slot {
         let streams = self.body.lock().streams.clone();
         let mut marks = Trail::default();
         let mut outcome = Ok(());
-        if ending == Ending::Finished {
-            streams.iter().skip(1).for_each(|stream| marks.add_unfenced(stream));
-        } else {
-            for stream in &streams {
+        let finished = ending == Ending::Finished;
+        for stream in streams.iter().skip(usize::from(finished)) {
+            if finished && !stream.always_fences() {
+                marks.add_unfenced(stream);
+            } else {
                 outcome = outcome.and(marks.mark(stream));
             }
         }

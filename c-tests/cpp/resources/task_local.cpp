@@ -23,7 +23,8 @@ TEST(state_follows_its_task_from_thread_to_thread) {
 TEST(seeds_differ_between_tasks_and_when_a_number_is_used_again) {
   static gpulease::TaskLocal<uint64_t> seeds("test.tasks");
   const auto seed_of = [](uint64_t task) {
-    const auto seed = seeds.acquire(task, gpulease::no_stream, [](uint64_t given) { return given; });
+    const auto seed =
+        seeds.acquire(task, gpulease::no_stream, [](uint64_t given) { return given; });
     return seed->get();
   };
   const uint64_t first = seed_of(1), second = seed_of(2);

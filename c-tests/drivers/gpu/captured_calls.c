@@ -161,11 +161,11 @@ static bool capture_with_failing_call(resource_kind kind, uint64_t nth) {
   return failed;
 }
 
-#define SWEEP(name, kind)                                                \
-  TEST(no_failed_driver_call_breaks_the_capture_or_loses_a_##name) {     \
-    uint64_t nth = 1;                                                    \
-    while (capture_with_failing_call(kind, nth)) nth++;                  \
-    CHECK_LE(4, nth);                                                    \
+#define SWEEP(name, kind)                                            \
+  TEST(no_failed_driver_call_breaks_the_capture_or_loses_a_##name) { \
+    uint64_t nth = 1;                                                \
+    while (capture_with_failing_call(kind, nth)) nth++;              \
+    CHECK_LE(4, nth);                                                \
   }
 SWEEP(handle, CAPPED_POOL)
 SWEEP(block, STAGING)

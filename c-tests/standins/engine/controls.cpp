@@ -146,9 +146,23 @@ const char *last_breach() {
 }  // namespace
 
 const standin_controls *controls() {
-  static const standin_controls table = {
-      ignore_calls_from, count_calls, totals, fail_call, on_call, set_pinned_limit, stall, resume, fail,
-      keep_in_flight, enqueue_function, finish, settle, wait_until_blocked, shut_down, expect_breach, last_breach};
+  static const standin_controls table = {ignore_calls_from,
+                                         count_calls,
+                                         totals,
+                                         fail_call,
+                                         on_call,
+                                         set_pinned_limit,
+                                         stall,
+                                         resume,
+                                         fail,
+                                         keep_in_flight,
+                                         enqueue_function,
+                                         finish,
+                                         settle,
+                                         wait_until_blocked,
+                                         shut_down,
+                                         expect_breach,
+                                         last_breach};
   return &table;
 }
 

@@ -237,8 +237,8 @@ void copy_async(void *destination, const void *source, size_t size, bool to_devi
   current_context();
   const StreamPtr stream = use_stream(handle);
   Work work = copy(*stream, destination, source, size);
-  require(size == 0 || (is_device_memory(destination) == to_device &&
-                        is_device_memory(source) != to_device),
+  require(size == 0 ||
+              (is_device_memory(destination) == to_device && is_device_memory(source) != to_device),
           "the copy goes the other way");
   enqueue(stream, std::move(work));
 }

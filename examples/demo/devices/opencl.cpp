@@ -79,9 +79,7 @@ class OpenClDevice final : public Device {
     constants_ = allocate({});
   }
 
-  std::string description() const override {
-    return "OpenCL (PoCL, on the CPU)";
-  }
+  std::string description() const override { return "OpenCL (PoCL, on the CPU)"; }
   uint32_t backend() const override { return GPULEASE_BACKEND_OPENCL; }
 
   Stream create_stream() override { return CREATE(clCreateCommandQueue, context_, id_, 0); }

@@ -45,7 +45,8 @@ void convolve(DnnSupport &, Buffer out, uint32_t value, Stream stream) {
 template <class Borrowed, class = void>
 constexpr bool gives_handle = false;
 template <class Borrowed>
-constexpr bool gives_handle<Borrowed, std::void_t<decltype(std::declval<Borrowed>()->get())>> = true;
+constexpr bool gives_handle<Borrowed, std::void_t<decltype(std::declval<Borrowed>()->get())>> =
+    true;
 
 using Borrowed = decltype(gpulease::Pool<Dnn>::borrow(nullptr));
 static_assert(gives_handle<Borrowed &>, "a lease with a name gives its handle");

@@ -50,4 +50,3 @@ using LaunchWithConstants = void(ConstantLauncher &launcher, const Words &consta
                                  const Arguments &arguments, Stream stream);
 
 }  // namespace demo
-

@@ -24,12 +24,14 @@ Result<> fill_from_device(Floats &out, int32_t ordinal, Work work) {
 
 ffi::Error blur_handler(int32_t ordinal, Floats in, ffi::Result<Floats> out, float sigma_y,
                         float sigma_x, bool guards) {
-  return gpulease::to_xla(fill_from_device(*out, ordinal, [&](Buffer image, Stream queue) -> Result<> {
-    const auto shape = shape_of(in, *out);
-    TRY(shape);
-    if (shape->count > 0) TRY(transfers.upload(image, 0, in.untyped_data(), in.size_bytes(), queue));
-    return blur(image, image, *shape, sigma_y, sigma_x, guards, queue);
-  }));
+  return gpulease::to_xla(
+      fill_from_device(*out, ordinal, [&](Buffer image, Stream queue) -> Result<> {
+        const auto shape = shape_of(in, *out);
+        TRY(shape);
+        if (shape->count > 0)
+          TRY(transfers.upload(image, 0, in.untyped_data(), in.size_bytes(), queue));
+        return blur(image, image, *shape, sigma_y, sigma_x, guards, queue);
+      }));
 }
 
 ffi::Error uniform_handler(int32_t ordinal, ffi::Result<Floats> out, uint64_t task, uint32_t seed,

@@ -8,8 +8,8 @@
 #include <memory>
 
 // Returns the error of a gpulease::Result, if it holds one.
-#define TRY(result)                                         \
-  do {                                                      \
+#define TRY(result)                                                 \
+  do {                                                              \
     if (const auto &tried = (result); !tried) return tried.error(); \
   } while (false)
 
@@ -50,6 +50,7 @@ struct Argument {
   size_t size;
 };
 
-Result<> launch(Kernel kernel, size_t items, Stream stream, std::initializer_list<Argument> arguments);
+Result<> launch(Kernel kernel, size_t items, Stream stream,
+                std::initializer_list<Argument> arguments);
 
 }  // namespace filters::device

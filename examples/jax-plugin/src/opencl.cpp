@@ -30,11 +30,11 @@ Result<> checked(cl_int code, const char *call) {
 #define CALL(function, ...) TRY(checked(function(__VA_ARGS__), #function))
 
 // For the functions that return an object, and give their code through the last parameter.
-#define CREATE(object, function, ...)       \
-  do {                                      \
-    cl_int code = CL_SUCCESS;               \
-    object = function(__VA_ARGS__, &code);  \
-    TRY(checked(code, #function));          \
+#define CREATE(object, function, ...)      \
+  do {                                     \
+    cl_int code = CL_SUCCESS;              \
+    object = function(__VA_ARGS__, &code); \
+    TRY(checked(code, #function));         \
   } while (false)
 
 // What these two caches hold lives as long as the process, so it may outlive its lease.
@@ -122,8 +122,8 @@ Result<Buffer> constant_memory(Stream stream) {
 }
 
 Result<> upload(Buffer to, const void *pinned, size_t size, Stream stream) {
-  CALL(clEnqueueWriteBuffer, queue_of(stream), static_cast<cl_mem>(to), CL_FALSE, 0, size, pinned, 0,
-       nullptr, nullptr);
+  CALL(clEnqueueWriteBuffer, queue_of(stream), static_cast<cl_mem>(to), CL_FALSE, 0, size, pinned,
+       0, nullptr, nullptr);
   return {};
 }
 
@@ -139,8 +139,8 @@ Result<> launch(Kernel id, size_t items, Stream stream, std::initializer_list<Ar
   for (const Argument &argument : arguments) {
     CALL(clSetKernelArg, kernel->get(), index++, argument.size, argument.address);
   }
-  CALL(clEnqueueNDRangeKernel, queue_of(stream), kernel->get(), 1, nullptr, &rounded, &kGroupSize, 0,
-       nullptr, nullptr);
+  CALL(clEnqueueNDRangeKernel, queue_of(stream), kernel->get(), 1, nullptr, &rounded, &kGroupSize,
+       0, nullptr, nullptr);
   // [/launch]
   return {};
 }

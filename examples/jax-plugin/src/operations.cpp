@@ -53,7 +53,8 @@ Result<> blur_axis(Buffer out, Buffer in, int count, int length, int stride, flo
   const Stream fenced = guards ? stream : gpulease::no_stream;
 
   // [blur]
-  const auto cached = gaussians.acquire(sigma, gpulease::no_stream, [&] { return gaussian(sigma); });
+  const auto cached =
+      gaussians.acquire(sigma, gpulease::no_stream, [&] { return gaussian(sigma); });
   TRY(cached);
   const std::vector<float> &weights = cached->get();
   const size_t size = weights.size() * sizeof(float);

@@ -48,7 +48,8 @@ Result<> blur(Buffer out, Buffer in, Shape shape, float sigma_y, float sigma_x, 
               Stream stream);
 
 // Writes the next `count` numbers of the task's generator on this device, which starts from `seed`.
-Result<> uniform(Buffer out, size_t count, uint64_t task, uint32_t seed, bool guards, Stream stream);
+Result<> uniform(Buffer out, size_t count, uint64_t task, uint32_t seed, bool guards,
+                 Stream stream);
 
 // Destroys the task's generators. Returns a gpulease_status.
 extern "C" __attribute__((visibility("default"))) int32_t filters_end_task(uint64_t task);

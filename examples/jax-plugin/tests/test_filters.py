@@ -30,7 +30,9 @@ def close(result: jax.Array, expected: Floats) -> bool:
     return np.allclose(np.asarray(result), expected, rtol=0, atol=1e-5)
 
 
-def call_repeatedly(thread: int, calls: int, guards: bool, start: threading.Barrier) -> Counter[str]:
+def call_repeatedly(
+    thread: int, calls: int, guards: bool, start: threading.Barrier
+) -> Counter[str]:
     """One thread's share: it has its own image, sigmas and generator, and alternates devices."""
     sigmas = (0.5 + thread / 8, 1.625 + thread / 8)
     image = random_image(thread, 24, 32)

@@ -133,18 +133,18 @@ impl Vendor for Cuda {
     }
 
     fn default_context(&self) -> Result<(ContextInfo, bool)> {
-        let id = match self.context_id(0) {
-            Ok(id) => id,
-            Err(error) if error.code() == api::INVALID_CONTEXT => {
-                return Ok((self.primary()?, false));
-            }
-            Err(error) if error.code() == api::CONTEXT_IS_DESTROYED => {
-                return Err(error.about(
+        let (function, mut id) = (self.cu.cuCtxGetId, 0);
+        // SAFETY: the result is writable. Having no context is a warm path, so it makes no error.
+        match unsafe { (function.call)(0, &mut id) } {
+            0 => {}
+            api::INVALID_CONTEXT => return Ok((self.primary()?, false)),
+            code @ api::CONTEXT_IS_DESTROYED => {
+                return Err(Error::driver(function.name, code).about(
                     "this thread's current context has been destroyed or reset; set the device again",
                 ));
             }
-            Err(error) => return Err(error),
-        };
+            code => return Err(Error::driver(function.name, code)),
+        }
         let context = match LAST_CURRENT.get() {
             Some(last) if last.id == id => last,
             _ => self.current(id)?,

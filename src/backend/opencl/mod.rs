@@ -48,6 +48,17 @@ impl OpenCl {
         unsafe { call!(self.cl.clFlush, queue) }
     }
 
+    /// The caller gets no event for a copy, so barriers put it in order on an out-of-order queue.
+    fn keep_order(&self, stream: &StreamInfo) -> Result<()> {
+        if !stream.in_order {
+            let (queue, mut barrier) = (stream.handle, 0);
+            // SAFETY: `describe` retained the queue.
+            unsafe { call!(self.cl.clEnqueueBarrierWithWaitList, queue, 0, null(), &mut barrier) }?;
+            self.keep_until_ended(queue, barrier);
+        }
+        Ok(())
+    }
+
     fn keep_until_ended(&self, queue: Raw, event: Raw) {
         self.release_ended(queue);
         self.commands.lock().entry(queue).or_default().push_back(event);
@@ -217,10 +228,11 @@ impl Driver for OpenCl {
         let copy =
             if to_device { self.cl.clEnqueueWriteBuffer } else { self.cl.clEnqueueReadBuffer };
         let (queue, mut event) = (stream.handle, 0);
+        self.keep_order(stream)?;
         // SAFETY: the block stays leased or fenced until the copy has run; the driver checks the
         // range of the caller's buffer.
         unsafe { call!(copy, queue, device, 0, offset, size, host, 0, null(), &mut event) }?;
         self.keep_until_ended(queue, event);
-        Ok(())
+        self.keep_order(stream)
     }
 }

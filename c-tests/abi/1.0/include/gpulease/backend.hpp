@@ -72,15 +72,13 @@ class Backend {
   constexpr Backend(gpulease_backend *opened) noexcept : opened_(opened) {}
   constexpr Backend(Opener opener) noexcept : opener_(opener) {}
 
-  /// The kind that it was named by; `GPULEASE_BACKEND_HOST` if it was named in another way.
-  uint32_t kind() const { return chooser_ ? chooser_() : kind_; }
-
   /// Checks that the library is as new as this header, and loads the driver.
   GPULEASE_DETAIL_LOCAL Result<gpulease_backend *> open() const {
     gpulease_backend *backend = opened_;
     gpulease_status status = gpulease_check_version(GPULEASE_VERSION);
     if (status == GPULEASE_OK && !backend) {
-      status = opener_ ? opener_(&backend) : gpulease_backend_open(kind(), &backend);
+      status = opener_ ? opener_(&backend)
+                       : gpulease_backend_open(chooser_ ? chooser_() : kind_, &backend);
     }
     if (status != GPULEASE_OK) return detail::last_error(status);
     return backend;
@@ -99,7 +97,7 @@ GPULEASE_DETAIL_LOCAL inline Result<> on_stream(gpulease_status (*call)(gpulease
                                                 Backend backend, void *stream, CallSite site) {
   auto opened = backend.open();
   if (!opened) return opened.error();
-  return checked(call(*opened, site.stream(backend.kind(), stream)));
+  return checked(call(*opened, site.stream(gpulease_backend_kind(*opened), stream)));
 }
 
 }  // namespace detail

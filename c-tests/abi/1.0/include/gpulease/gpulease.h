@@ -448,7 +448,8 @@ gpulease_status gpulease_discard(struct gpulease_lease *lease);
 
 // Releases a lease from a callback that runs on the lease's stream, after the thing's last use.
 // It calls no driver function and leaves no fence. A block that was also used on other streams is
-// set aside until its context has been synchronised.
+// set aside until its context has been synchronised; where the backend cannot do that, as on
+// Level Zero, those other streams are fenced after all.
 gpulease_status gpulease_release_from_callback(struct gpulease_lease *lease);
 
 // Declares that a staging block is used on `stream` too, so that its release leaves a fence there

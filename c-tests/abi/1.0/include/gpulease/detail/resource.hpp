@@ -114,7 +114,7 @@ class Resource {
       fail(result, status);
       return nullptr;
     }
-    kind_.store(backend_.kind(), std::memory_order_relaxed);
+    kind_.store(gpulease_backend_kind(*backend), std::memory_order_relaxed);
     wants_sites_.store(gpulease_wants_call_sites() != 0, std::memory_order_relaxed);
     Handle *first = nullptr;
     if (handle_.compare_exchange_strong(first, mine, std::memory_order_acq_rel)) return mine;
