@@ -5,6 +5,9 @@
 
 #include "operations.hpp"
 
+// XLA's macro defines these without exporting them.
+extern "C" __attribute__((visibility("default"))) XLA_FFI_Handler filters_blur, filters_uniform;
+
 namespace filters {
 
 namespace ffi = xla::ffi;

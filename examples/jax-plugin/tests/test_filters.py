@@ -65,8 +65,9 @@ def call_from_threads(calls: int, guards: bool) -> Counter[str]:
         counts = sum(threads.map(share, range(THREADS)), Counter[str]())
     print(
         f"\nguards {'on' if guards else 'off'}, {THREADS} threads, "
-        f"{len(jax.devices()[:2])} {jax.default_backend()} device(s): {counts['wrong blurs']} wrong "
-        f"blurs and {counts['wrong draws']} wrong draws in {counts['calls']} calls"
+        f"{len(jax.devices()[:2])} {jax.default_backend()} device(s): "
+        f"{counts['wrong blurs']} wrong blurs and {counts['wrong draws']} wrong draws "
+        f"in {counts['calls']} calls"
     )
     return counts
 

@@ -13,7 +13,7 @@ use super::api::{self, Api};
 use super::vendor::{EventRules, Vendor};
 use crate::backend::loader::{Library, call, functions, unavailable};
 use crate::backend::{ContextInfo, Driver, Raw};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sync::{Acquire, AtomicUsize, Release};
 
 functions! {
