@@ -14,9 +14,12 @@ use crate::sync::Relaxed;
 #[repr(C, align(4))]
 struct Note([u32; 3], [u8; 12]);
 
+const NOTE: Note = Note([9, 0, 1], *b"gpulease\0\0\0\0");
+
+/// It is never read by its address, since wheel repair moves notes.
 #[used]
 #[unsafe(link_section = ".note.gpulease")]
-static NOTE: Note = Note([9, 0, 1], *b"gpulease\0\0\0\0");
+static CARRIED: Note = NOTE;
 
 struct Copy {
     path: String,
@@ -31,15 +34,18 @@ unsafe extern "C" fn visit(
     // SAFETY: the loader describes a live module, whose note segments are mapped, and `copies` is
     // the vector in `all`.
     unsafe {
-        let (module, note) =
-            (&*module, std::slice::from_raw_parts((&raw const NOTE).cast(), size_of::<Note>()));
+        let (module, note) = (&*module, std::mem::transmute::<Note, [u8; size_of::<Note>()]>(NOTE));
         let segments = std::slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into());
         for segment in segments.iter().filter(|segment| segment.p_type == libc::PT_NOTE) {
             let start = module.dlpi_addr.wrapping_add(segment.p_vaddr) as *const u8;
             let bytes = std::slice::from_raw_parts(start, segment.p_memsz as usize);
             if bytes.windows(note.len()).step_by(4).any(|window| window == note) {
                 let path = CStr::from_ptr(module.dlpi_name).to_string_lossy().into_owned();
-                let is_this_one = bytes.as_ptr_range().contains(&note.as_ptr());
+                let own = (own_path as *const () as usize).wrapping_sub(module.dlpi_addr as usize);
+                let is_this_one = segments.iter().any(|segment| {
+                    segment.p_type == libc::PT_LOAD
+                        && own.wrapping_sub(segment.p_vaddr as usize) < segment.p_memsz as usize
+                });
                 (*copies.cast::<Vec<Copy>>()).push(Copy { path, is_this_one });
                 break;
             }

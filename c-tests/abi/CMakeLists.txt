@@ -1,16 +1,5 @@
 # Each release has a folder here: its headers, and programs that use them. None of it ever changes.
 
-find_package(Python3 3.10 COMPONENTS Interpreter)
-function(abi_python_test name script)
-  if(Python3_FOUND)
-    add_test(NAME ${name}
-      COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${script}" ${ARGN})
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT "CC=${CMAKE_C_COMPILER};LC_ALL=C")
-  else()
-    gpulease_skip(${name} "it needs Python 3.10")
-  endif()
-endfunction()
-
 add_library(gpulease_without_headers SHARED IMPORTED)
 add_dependencies(gpulease_without_headers gpulease_library)
 set_target_properties(gpulease_without_headers PROPERTIES
@@ -20,7 +9,7 @@ file(GLOB releases CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "[0-
 foreach(release IN LISTS releases)
   set(frozen_headers "${CMAKE_CURRENT_SOURCE_DIR}/${release}/include")
   set(todays_headers "${PROJECT_SOURCE_DIR}/include")
-  abi_python_test(abi.${release}.declarations_only_grow compare.py
+  gpulease_python_test(abi.${release}.declarations_only_grow compare.py
     "${frozen_headers}" "${todays_headers}" $<TARGET_FILE:gpulease::gpulease>)
 
   # With frozen headers a program is an old binary; with today's, old source built again.
@@ -37,4 +26,4 @@ foreach(release IN LISTS releases)
   endforeach()
 endforeach()
 
-abi_python_test(abi.the_check_fails_for_each_breaking_change test_compare.py)
+gpulease_python_test(abi.the_check_fails_for_each_breaking_change test_compare.py)

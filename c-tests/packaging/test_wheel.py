@@ -116,7 +116,7 @@ def test_load_library_takes_the_copy_that_is_already_loaded(
         "assert blur.call('take') == 'OK'",
         "print(open('/proc/self/maps').read())",
     )
-    copies = set(re.findall(r" (/.*/libgpulease[^/]*)$", mapped, re.MULTILINE))
+    copies = set(re.findall(r" (/.*/libgpulease[^/\n]*)$", mapped, re.MULTILINE))
     assert len(copies) == 1
     assert library.samefile(copies.pop())
 

@@ -76,8 +76,11 @@ TEST(a_plain_lock_guards_what_a_stream_writes) {
   lock = open_lock(GPULEASE_LOCK_PLAIN);
   void *stream = new_stream();
   gpulease_lease lease = lock_object(lock, &counter, stream);
+  // A call on the stream after its work had run would be ordered after that work.
+  CHECK_OK(gpulease_host_stream_stall(stream));
   CHECK_OK(gpulease_host_stream_enqueue(stream, touch_on_stream, &counter));
   CHECK_OK(gpulease_host_stream_enqueue(stream, raise_flag, &done));
+  CHECK_OK(gpulease_host_stream_resume(stream));
   CHECK_OK(gpulease_release(&lease));
   while (!__atomic_load_n(&done, __ATOMIC_RELAXED)) sched_yield();
   use(lock_object(lock, &counter, GPULEASE_NO_STREAM), NULL);

@@ -99,7 +99,7 @@ need_test_packages() {
 }
 
 # The other compilers, and the real runtimes that answer on a machine without a GPU.
-need_vendor_packages() { need_packages clang hipcc libamdhip64-dev libze1; }
+need_vendor_packages() { need_packages clang hipcc libamdhip64-dev libhipsparse-dev libze1; }
 
 # Sets SYSROOT to a root folder with the oldest glibc that the packages support.
 GLIBC_FLOOR=2.28

@@ -5,10 +5,13 @@
 
 #include "operations.hpp"
 
-// XLA's macro defines these without exporting them.
-extern "C" __attribute__((visibility("default"))) XLA_FFI_Handler filters_blur, filters_uniform;
-
 namespace filters {
+
+// XLA's macro defines these without exporting them.
+#pragma GCC visibility push(default)
+extern "C" XLA_FFI_Error *filters_blur(XLA_FFI_CallFrame *);
+extern "C" XLA_FFI_Error *filters_uniform(XLA_FFI_CallFrame *);
+#pragma GCC visibility pop
 
 namespace ffi = xla::ffi;
 using Floats = ffi::Buffer<ffi::F32>;

@@ -1,0 +1,50 @@
+// Instantiates the whole C++ layer. Each macro adds one line that must not compile.
+#include <gpulease/gpulease.hpp>
+
+struct Blas {
+  using handle_type = void *;
+  using stream_type = void *;
+  static constexpr const char *name = "blas";
+  static constexpr uint32_t backend = GPULEASE_BACKEND_HOST;
+  static int create(void **) { return 0; }
+  static int destroy(void *) { return 0; }
+  static int bind(void *, void *) { return 0; }
+  static int reset(void *) { return 0; }
+};
+
+struct Padded {
+  char small;
+  int large;
+};
+
+gpulease::Lock lock("lock");
+gpulease::Staging staging("staging", GPULEASE_BACKEND_HOST);
+gpulease::Cache<std::string, int> cache("cache");
+gpulease::TaskLocal<uint64_t> generators("generators");
+
+bool use(void *stream) {
+  auto blas = gpulease::Pool<Blas>::borrow(stream);
+  const auto held = lock.acquire(blas->get());
+  const auto block = staging.acquire(8, stream);
+  const auto entry = cache.acquire("key", stream, [] { return 1; });
+  const auto generator = generators.acquire(1, stream, [](uint64_t seed) { return seed; });
+  *block->as<int>() = entry->get();
+  ++generator->get();
+  auto host = gpulease::HostStream::create();
+#if defined(HANDLE_OF_A_TEMPORARY)
+  stream = gpulease::Pool<Blas>::borrow(stream)->get();
+#elif defined(BLOCK_OF_A_TEMPORARY)
+  stream = staging.acquire(8, stream).value().as<int>();
+#elif defined(VALUE_OF_A_TEMPORARY)
+  stream = (*gpulease::Pool<Blas>::borrow(stream)).get();
+#elif defined(COPIED_LEASE)
+  auto copy = *blas;
+#elif defined(IGNORED_LOCK)
+  lock.acquire(stream);
+#elif defined(WRITE_TO_A_SHARED_ENTRY)
+  entry->get() = 2;
+#elif defined(PADDED_KEY)
+  gpulease::Cache<Padded, int>("padded").erase({}).value();
+#endif
+  return held && host->enqueue([] {}) && gpulease::report() && blas->release();
+}

@@ -1,0 +1,96 @@
+// What the library asks of the driver in a steady state, and what it makes of the answers.
+#include <stdlib.h>
+
+#include "graphs.h"
+
+enum { ROUNDS = 1000 };
+
+TEST(a_warm_pool_makes_two_queries_for_an_acquire_and_none_for_a_release) {
+  void *const streams[] = {new_stream(0), NULL, GPU_PER_THREAD};
+  const standin_controls *driver = standin();
+  fx()->set_current_device(0);
+  resource *pool = open_pool((gpulease_pool_config){0});
+  any_config config = pool->config;
+  config.pool.reset = NULL;
+  resource plain;
+  CHECK_OK(open_like(pool, &config, &plain));
+  for (int i = 0; i < 3; i++) {
+    USE(&plain, ITEM, streams[i]);
+    const unsigned callbacks = pool->calls[CREATE] + pool->calls[BIND];
+    const uint64_t before = driver->calls(NULL);
+    gpulease_lease lease = TAKE(&plain, ITEM, streams[i]);
+    const uint64_t between = driver->calls(NULL);
+    give_back(lease);
+    CHECK_LE(between - before, 2);
+    CHECK_EQ(driver->calls(NULL), between);
+    CHECK_EQ(pool->calls[CREATE] + pool->calls[BIND], callbacks);
+  }
+  CHECK_OK(close_resource(&plain));
+}
+
+static void stage_on_both(resource *staging, void *first, void *second) {
+  for (int round = 0; round < ROUNDS; round++) {
+    gpulease_lease block = TAKE(staging, ITEM, first);
+    CHECK_OK(gpulease_lease_add_stream(&block, second));
+    give_back(block);
+    standin()->settle();
+  }
+}
+
+TEST(warm_staging_records_one_event_for_each_stream_and_creates_and_allocates_nothing) {
+  void *first = new_stream(0), *second = new_stream(0);
+  resource *staging = open_staging(0);
+  stage_on_both(staging, first, second);
+  const standin_totals before = standin()->totals();
+  stage_on_both(staging, first, second);
+  const standin_totals after = standin()->totals();
+  CHECK_EQ(after.event_records - before.event_records, 2 * ROUNDS);
+  CHECK_EQ(after.events_created, before.events_created);
+  CHECK_EQ(after.pinned_allocations, before.pinned_allocations);
+}
+
+TEST(a_code_that_no_header_knows_is_passed_on_as_a_number) {
+  void *stream = new_stream(0);
+  resource *pool = open_kind(FREE_POOL);
+  standin()->fail_call(GPU_NAME(StreamIsCapturing), 1, 31337);
+  CHECK_REFUSED(pool, ITEM, stream, 0, GPULEASE_DRIVER_FAILED);
+  CHECK_EQ(gpulease_last_error_code(), 31337);
+  CHECK_MESSAGE("31337");
+  USE(pool, ITEM, stream);
+}
+
+// The other tests mean something only if the stand-in objects to what a driver forbids.
+static void call_the_driver(void *stream) {
+  gpu_capture_status status;
+  CHECK_NE(GPU(StreamIsCapturing)(stream, &status), 0);
+}
+
+TEST(the_stand_in_objects_to_a_driver_call_from_a_stream_callback) {
+  void *stream = new_stream(0);
+  standin()->expect_breach();
+  fx()->callback(stream, call_the_driver, stream);
+  finish_stream(stream);
+  CHECK_NE(standin()->last_breach()[0], 0);
+}
+
+TEST(the_stand_in_objects_to_a_destroyed_stream) {
+  void *stream = fx()->stream_create(0);
+  fx()->stream_destroy(stream);
+  standin()->expect_breach();
+  call_the_driver(stream);
+  CHECK_NE(standin()->last_breach()[0], 0);
+}
+
+static void kill_the_driver(void) { standin()->shut_down(); }
+
+TEST_MARKED(the_driver_can_die_in_an_exit_handler_while_leases_are_out, TEST_MISUSES | TEST_LEAKS) {
+  void *stream = new_stream(0);
+  standin();
+  FOR_EACH(subject, ALL_KINDS) {
+    USE(subject, ITEM, stream);
+    TAKE(subject, ITEM, stream);
+  }
+  // From then on, any call of the driver aborts.
+  CHECK_EQ(atexit(kill_the_driver), 0);
+  exit(0);
+}

@@ -1,0 +1,163 @@
+// 64 threads on every resource, with streams that come and go, injected faults and checked data.
+// GPULEASE_SOAK_SECONDS makes it run for that long, and watch the process's memory.
+#include <inttypes.h>
+#include <sched.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "resource.h"
+
+enum { THREADS = 64, STEPS = 100, WORDS = 4, KEYS = 200, SHORT_RUN = 3 };
+static const int64_t PATIENCE = 20 * MILLISECOND;
+
+static resource *pools[3], *caches[2], *tasks, *plain, *device_lock, *host_lock, *staging;
+// What the locks guard.
+static uint64_t plain_words[WORDS], *host_words;
+static void *device_words;
+static _Atomic uint64_t steps, refusals, round_number;
+
+typedef struct {
+  uint64_t random, token;
+  void *stream, *scratch;
+  // What the device has read back in each step, and what that must be.
+  uint64_t *sent, *seen, expected[STEPS];
+} worker;
+static worker workers[THREADS];
+
+static uint64_t below(worker *self, uint64_t limit) { return test_random(&self->random) % limit; }
+
+static bool take(worker *self, resource *subject, uint64_t item, gpulease_lease *lease) {
+  const int64_t timeout = below(self, 4) == 0 ? (int64_t)below(self, 2) * PATIENCE : FOREVER;
+  const gpulease_status status = acquire(subject, item, self->stream, timeout, lease);
+  if (status == GPULEASE_OK) return true;
+  if (status != GPULEASE_CALLBACK_FAILED && timeout != FOREVER) CHECK_EQ(status, GPULEASE_TIMEOUT);
+  if (timeout == FOREVER) CHECK_STATUS(status, GPULEASE_CALLBACK_FAILED);
+  refusals++;
+  return false;
+}
+
+static void echo(worker *self, int step, const uint64_t *source, void *through, uint64_t word) {
+  fx()->upload(self->stream, through, word * sizeof *source, source, sizeof *source);
+  fx()->download(self->stream, &self->seen[step], through, word * sizeof *source, sizeof *source);
+  self->expected[step] = self->token;
+}
+
+static void hold_alone(thing *value, const worker *self) {
+  CHECK_EQ(atomic_fetch_add_explicit(&value->holders, 1, memory_order_relaxed), 0);
+  value->mode = (int)self->token;
+  sched_yield();
+  CHECK_EQ(value->mode, (int)self->token);
+  atomic_fetch_sub_explicit(&value->holders, 1, memory_order_relaxed);
+}
+
+static void take_step(worker *self, int step) {
+  gpulease_lease lease;
+  const uint64_t word = below(self, WORDS), key = below(self, KEYS), choice = below(self, 100);
+  resource *pool = pools[key % 3], *cache = caches[key % 2];
+  if (choice < 20) {
+    if (!take(self, pool, 0, &lease)) return;
+    CHECK_EQ(((thing *)lease.value)->bound, self->stream);
+    hold_alone(lease.value, self);
+  } else if (choice < 35) {
+    if (!take(self, cache, key, &lease)) return;
+    CHECK_EQ(((thing *)lease.value)->key, key);
+  } else if (choice < 45) {
+    if (!take(self, tasks, word, &lease)) return;
+    hold_alone(lease.value, self);
+  } else if (choice < 55) {
+    if (!take(self, plain, word, &lease)) return;
+    plain_words[word] = self->token;
+    sched_yield();
+    CHECK_EQ(plain_words[word], self->token);
+  } else if (choice < 65) {
+    if (!take(self, device_lock, word, &lease)) return;
+    self->sent[step] = self->token;
+    echo(self, step, &self->sent[step], device_words, word);
+  } else if (choice < 75) {
+    if (!take(self, host_lock, word, &lease)) return;
+    host_words[word] = self->token;
+    echo(self, step, &host_words[word], self->scratch, 0);
+  } else if (choice < 95) {
+    if (!take(self, staging, (uint64_t)8 << below(self, 16), &lease)) return;
+    uint64_t *last = (uint64_t *)((char *)lease.value + lease.size) - 1;
+    *(uint64_t *)lease.value = *last = self->token;
+    echo(self, step, key % 2 ? last : lease.value, self->scratch, 0);
+  } else if (choice < 98) {
+    (key % 4 ? pool : cache)->fail_next[below(self, CALLBACK_KINDS)] = 1;
+    return;
+  } else {
+    const gpulease_status status =
+        key % 8 ? erase(cache, key) : gpulease_trim(fx()->backend, self->stream);
+    if (status != GPULEASE_BUSY) CHECK_OK(status);
+    return;
+  }
+  CHECK_OK(below(self, 50) == 0 ? gpulease_discard(&lease) : gpulease_release(&lease));
+}
+
+static void run_round(void *unused, unsigned index) {
+  (void)unused;
+  worker *self = &workers[index];
+  self->random = round_number * THREADS + index + 1;
+  self->stream = fx()->stream_create(0);
+  for (int step = 0; step < STEPS; step++) {
+    self->token = test_random(&self->random) | 1;
+    self->seen[step] = self->expected[step] = 0;
+    take_step(self, step);
+  }
+  finish_stream(self->stream);
+  for (int step = 0; step < STEPS; step++) CHECK_EQ(self->seen[step], self->expected[step]);
+  if (fx_has(FIXTURE_MUST_RETIRE) || below(self, 4) != 0) {
+    // Another thread's call may be moving something from this stream just now.
+    gpulease_status status;
+    while ((status = gpulease_stream_retire(fx()->backend, self->stream)) == GPULEASE_BUSY) {
+      sched_yield();
+    }
+    CHECK_OK(status);
+  }
+  fx()->stream_destroy(self->stream);
+  steps += STEPS;
+}
+
+static void open_everything(void) {
+  void *stream = new_stream(0);
+  pools[0] = open_pool((gpulease_pool_config){0});
+  pools[1] = open_pool((gpulease_pool_config){.max_handles = 4, .max_concurrent_creates = 1});
+  pools[2] =
+      open_pool((gpulease_pool_config){.max_handles = 2, .flags = GPULEASE_POOL_STREAM_WAITS});
+  caches[0] = open_cache((gpulease_cache_config){0});
+  caches[1] = open_cache((gpulease_cache_config){.max_entries = 16});
+  tasks = open_kind(EXCLUSIVE_CACHE);
+  for (int i = 0; i < 3; i++) pools[i]->frees_things = true;
+  caches[0]->frees_things = caches[1]->frees_things = tasks->frees_things = true;
+  plain = open_kind(PLAIN_LOCK);
+  device_lock = open_kind(STREAM_WAITS_LOCK);
+  host_lock = open_kind(HOST_WAITS_LOCK);
+  staging = open_staging(MIB);
+  host_words = new_host_memory(stream, sizeof plain_words);
+  device_words = new_device_memory(stream, sizeof plain_words);
+  for (int i = 0; i < THREADS; i++) {
+    workers[i].scratch = new_device_memory(stream, sizeof(uint64_t));
+    workers[i].sent = new_host_memory(stream, 2 * sizeof workers[i].expected);
+    workers[i].seen = workers[i].sent + STEPS;
+  }
+}
+
+TEST(no_result_is_wrong) {
+  const uint64_t seconds = test_option("GPULEASE_SOAK_SECONDS", 0);
+  const time_t start = time(NULL);
+  uint64_t peaks[4] = {0}, elapsed = 0;
+  open_everything();
+  for (; seconds != 0 ? elapsed < seconds : round_number < SHORT_RUN; round_number++) {
+    threads_run(THREADS, run_round, NULL);
+    const uint64_t resident = test_resident_bytes(), quarter = 4 * elapsed / (seconds + !seconds);
+    if (seconds != 0 && resident > peaks[quarter]) peaks[quarter] = resident;
+    elapsed = (uint64_t)(time(NULL) - start);
+  }
+  printf("%" PRIu64 " steps, %" PRIu64 " refused as planned, 0 wrong\n", steps, refusals);
+  CHECK_LE(refusals, steps / 2);
+  for (int i = 0; i < 4 && seconds != 0; i++) {
+    printf("peak memory in quarter %d: %" PRIu64 " KiB\n", i + 1, peaks[i] / KIB);
+  }
+  // The first quarter is the warm-up.
+  if (seconds >= 60) CHECK_LE(peaks[3], peaks[1] + peaks[1] / 20);
+}
