@@ -1,1 +1,20 @@
 add_subdirectory(demo)
+
+# Each of these checks its own result.
+function(short_example name source)
+  add_executable(gpulease_example_${name} short/${source})
+  target_link_libraries(gpulease_example_${name} PRIVATE gpulease::gpulease ${ARGN})
+  gpulease_warnings(gpulease_example_${name})
+  add_test(NAME example.${name} COMMAND gpulease_example_${name})
+endfunction()
+
+short_example(plain_c plain.c)
+short_example(constant_memory constant_memory.cpp)
+short_example(blur_operator blur_operator.cpp)
+short_example(tour tour.cpp)
+find_package(absl QUIET)
+if(absl_FOUND)
+  short_example(jaxlib_pool jaxlib_pool.cpp absl::statusor)
+else()
+  gpulease_skip(example.jaxlib_pool "Abseil was not found")
+endif()

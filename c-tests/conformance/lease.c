@@ -237,7 +237,12 @@ TEST(a_block_handed_back_from_one_streams_callback_still_waits_for_its_others) {
   gpulease_lease block = TAKE(staging, ITEM, first);
   CHECK_OK(gpulease_lease_add_stream(&block, added));
   stalled_use use = stall_under(staging, &block, added);
-  fx()->callback(first, release_in_callback, &block);
+  if (fx_has(FIXTURE_ALWAYS_FENCES)) {
+    CHECK_STATUS(gpulease_release_from_callback(&block), GPULEASE_BUSY);
+    CHECK_OK(gpulease_release(&block));
+  } else {
+    fx()->callback(first, release_in_callback, &block);
+  }
   finish_stream(first);
   asker waiter;
   ask_and_block(&waiter, staging, ITEM, first);

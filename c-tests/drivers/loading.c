@@ -129,11 +129,11 @@ TEST(the_real_hip_runtime_has_every_function_and_says_that_it_has_no_device) {
   CHECK_MESSAGE("no usable device");
 }
 
-TEST(the_real_level_zero_loader_has_every_function_and_its_error_is_passed_on) {
+TEST(the_real_level_zero_loader_has_every_function_and_says_that_it_has_no_device) {
   SKIP_UNLESS(dlopen("libze_intel_gpu.so.1", RTLD_LAZY) == NULL, "this machine has a GPU's driver");
   gpulease_backend *backend;
   CHECK_OK(gpulease_backend_open_level_zero(SOME_HANDLE, SOME_HANDLE, &backend));
-  CHECK_STATUS(stage(backend, GPULEASE_NO_STREAM), GPULEASE_DRIVER_FAILED);
+  CHECK_STATUS(stage(backend, GPULEASE_NO_STREAM), GPULEASE_UNAVAILABLE);
   CHECK_EQ(gpulease_last_error_code(), 0x78000001);
 }
 

@@ -23,7 +23,7 @@ static int32_t fail_in_turn(callback_kind kind, thing *value) {
 
 static bool succeeds(gpulease_status status) {
   if (status != GPULEASE_TIMEOUT && status != GPULEASE_DRIVER_FAILED &&
-      status != GPULEASE_CALLBACK_FAILED) {
+      status != GPULEASE_CALLBACK_FAILED && status != GPULEASE_UNAVAILABLE) {
     CHECK_OK(status);
   }
   return status == GPULEASE_OK;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::status::{GPULEASE_OK, GPULEASE_STALE_LEASE, gpulease_status};
+use super::status::{GPULEASE_BUSY, GPULEASE_OK, GPULEASE_STALE_LEASE, gpulease_status};
 use super::{args, entry, handle};
 use crate::backend::Raw;
 use crate::error::Result;
@@ -76,7 +76,7 @@ unsafe extern "C" fn end(pointer: *mut gpulease_lease, ending: Ending) -> gpulea
             release,
         )
     });
-    if consumed && status != GPULEASE_STALE_LEASE {
+    if consumed && !matches!(status, GPULEASE_STALE_LEASE | GPULEASE_BUSY) {
         // SAFETY: it has been read, so it is not null.
         unsafe { pointer.write(Lease::default().into()) };
     }
@@ -114,8 +114,10 @@ pub unsafe extern "C" fn gpulease_discard(lease: *mut gpulease_lease) -> gpuleas
 
 /// Releases a lease from a callback that runs on the lease's stream, after the thing's last use.
 /// It calls no driver function and leaves no fence. A block that was also used on other streams is
-/// set aside until its context has been synchronised; where the backend cannot do that, as on
-/// Level Zero, those other streams are fenced after all.
+/// set aside until its context has been synchronised.
+///
+/// Errors: `STALE_LEASE`; `BUSY`, with the lease still out, for such a block on a backend that
+/// cannot synchronise a context, as Level Zero cannot.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpulease_release_from_callback(
     lease: *mut gpulease_lease,

@@ -69,7 +69,7 @@ impl Slot {
         let mut outcome = Ok(());
         let finished = ending == Ending::Finished;
         for stream in streams.iter().skip(usize::from(finished)) {
-            if finished && !stream.always_fences() {
+            if finished {
                 marks.add_unfenced(stream);
             } else {
                 outcome = outcome.and(marks.mark(stream));
@@ -90,10 +90,13 @@ impl Arena {
         self.find(slot).is_some_and(|slot| slot.try_release(token))
     }
 
-    /// Consumes the lease, unless the error is `StaleLease`.
+    /// Consumes the lease, unless the error is `StaleLease` or `Busy`.
     pub fn release(&self, lease: &Lease, ending: Ending) -> Result<()> {
         if ending != Ending::Discard && self.try_release(lease.slot, lease.token) {
             return Ok(());
+        }
+        if ending == Ending::Finished {
+            self.check_finishable(lease)?;
         }
         let slot =
             self.find(lease.slot).filter(|slot| slot.end_lease(lease.token)).ok_or_else(stale)?;
@@ -110,6 +113,17 @@ impl Arena {
             None => slot.unclaim(),
         }
         outcome
+    }
+
+    /// Fails if nothing but a fence could tell when the lease's further streams are done.
+    fn check_finishable(&self, lease: &Lease) -> Result<()> {
+        let (owner, streams) = self.inspect(lease)?;
+        if streams.iter().skip(1).any(|stream| stream.always_fences()) {
+            let message = "the block was used on further streams, which this backend can only \
+                           fence; it is still leased, so give it to gpulease_release later";
+            return Err(Error::new(Status::Busy, message).about(&owner.core().meter.label));
+        }
+        Ok(())
     }
 
     /// The resource and the streams of a lease that is out.

@@ -38,7 +38,7 @@ impl Slot {
         let mut body = self.body.lock();
         let outcome = loop {
             let first = body.line.is_first(&place);
-            if !self.has_key(key) || (place.has_joined() && !first && !body.line.contains(&place)) {
+            if !self.has_key(key) || (place.has_joined() && !body.line.contains(&place)) {
                 break Ok(false);
             }
             let state = self.state.load(Acquire);
