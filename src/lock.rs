@@ -106,6 +106,7 @@ impl Lock {
         if slot.has(WAITERS) || !slot.seize_if(|trail| trail.standing() == Standing::Clear) {
             return false;
         }
+        self.core.pass_on_fences(slot, false);
         self.core.drop_slot(slot);
         true
     }

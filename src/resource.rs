@@ -2,6 +2,7 @@
 
 use std::sync::Weak;
 
+use crate::diagnostics::tsan::{self, Channel};
 use crate::error::{Error, Result, Status};
 use crate::fence::Trail;
 use crate::label::Label;
@@ -177,6 +178,13 @@ impl Core {
         self.index.remove(slot);
         slot.rekey(key);
         self.index.insert(slot)
+    }
+
+    /// Tells ThreadSanitizer of the fences that this thread has found ended and forgotten, which
+    /// the next user of the slot's value will not meet.
+    pub fn pass_on_fences(&self, slot: &Slot, shared: bool) {
+        let channel = if shared { Channel::Readers } else { Channel::Value };
+        tsan::publish(channel, tsan::name(&self.meter.label), slot.value() as u64);
     }
 
     /// Gives up a claimed slot, and returns its trail. The caller holds the resource's mutex.

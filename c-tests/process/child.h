@@ -1,6 +1,8 @@
 #ifndef GPULEASE_TESTS_CHILD_H
 #define GPULEASE_TESTS_CHILD_H
 
+#include <signal.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,6 +13,7 @@ static inline int status_of_child(void (*body)(void *argument), void *argument) 
   const pid_t child = fork();
   CHECK(child >= 0);
   if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     body(argument);
     _exit(0);
   }

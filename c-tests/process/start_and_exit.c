@@ -80,7 +80,7 @@ static void exit_in_full_flight(void *unused) {
   void *stream = new_stream(0);
   fx()->stall(stream);
   FOR_EACH(subject, ALL_KINDS) {
-    USE(subject, OTHER_ITEM, kind & (STAGING | CAPPED_POOL) ? NO_STREAM : stream);
+    USE(subject, OTHER_ITEM, kind & (STAGING | POOLS) ? NO_STREAM : stream);
     TAKE(subject, ITEM, NO_STREAM);
     if (kind & ONE_HOLDER) ask_and_block(&waiters[count++], subject, ITEM, NO_STREAM);
     subject->hook = forbid;

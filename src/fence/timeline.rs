@@ -201,7 +201,12 @@ impl Stream {
     }
 
     fn probe(&self, number: u64) -> Option<Progress> {
-        self.with_event(number, |event| self.driver().query(&self.info, event))
+        let ask = |event| self.driver().query(&self.info, event);
+        self.with_event(number, |event| match ask(event) {
+            // This driver has no other way to tell a failed query from work that has stopped.
+            Progress::Failed(_) if self.always_fences() => ask(event),
+            progress => progress,
+        })
     }
 
     /// Asks the driver until event `number` has ended or something is still running. Returns

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use self::slot::{FENCED, RETURNS};
 use crate::backend::{NO_STREAM, Raw};
+use crate::diagnostics::tsan;
 use crate::error::{Error, Result, Status};
 use crate::fence::{Trail, Waiter};
 use crate::label::Kind;
@@ -76,6 +77,9 @@ impl Slot {
             }
         }
         self.body.lock().trail.merge(marks);
+        if tsan::is_present() {
+            self.owner().inspect(|owner| owner.core().pass_on_fences(self, owner.shares_values()));
+        }
         outcome.map_err(|error| match self.owner() {
             Some(owner) => error.about(&owner.core().meter.label),
             None => error,

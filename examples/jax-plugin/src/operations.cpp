@@ -129,6 +129,10 @@ Result<> uniform(Buffer out, size_t count, uint64_t task, uint32_t seed, bool gu
   // [/uniform]
 }
 
-int32_t filters_end_task(uint64_t task) { return generators.end(task).status(); }
+int32_t filters_end_task(uint64_t task) {
+  // A library whose driver is missing has no state to end.
+  const gpulease_status status = generators.end(task).status();
+  return status == GPULEASE_UNAVAILABLE ? GPULEASE_OK : status;
+}
 
 }  // namespace filters

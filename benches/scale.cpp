@@ -1,0 +1,103 @@
+// Many streams, objects and keys, visited in turn.
+#include <malloc.h>
+
+#include "support.hpp"
+
+namespace bench {
+namespace {
+
+template <class Use>
+void visit_in_turn(State &state, Use use_item) {
+  const size_t count = state.range(0);
+  for (size_t i = 0; i < count; i++) use_item(i);
+  size_t next = 0;
+  for (auto _ : state) {
+    use_item(next);
+    if (++next == count) next = 0;
+  }
+}
+
+void many_streams(State &state) {
+  gpulease_pool *pool = new_pool();
+  const auto &queues = pocl().queues;
+  visit_in_turn(state, [&](size_t i) { use(pool, queues[i]); });
+  MUST(gpulease_pool_close(pool));
+}
+BENCHMARK(many_streams)->Arg(10)->Arg(1000);
+
+void many_objects(State &state) {
+  gpulease_lock *lock = new_lock();
+  visit_in_turn(state, [&](size_t i) { use(lock, reinterpret_cast<void *>(i * 64)); });
+  MUST(gpulease_lock_close(lock));
+}
+BENCHMARK(many_objects)->Arg(10)->Arg(1000)->Arg(100000);
+
+void many_keys(State &state) {
+  gpulease_cache *cache = new_cache();
+  void *const stream = queue(0);
+  visit_in_turn(state, [&](size_t i) { use(cache, {i, 2, 3, 4}, stream); });
+  MUST(gpulease_cache_close(cache));
+}
+BENCHMARK(many_keys)->Arg(10)->Arg(1000)->Arg(100000);
+
+double heap_bytes() {
+  const auto heap = mallinfo2();
+  return static_cast<double>(heap.uordblks + heap.hblkhd);
+}
+
+// Slots are reused and never freed, so the report runs each of these in a process of its own.
+void memory_per_item(State &state) {
+  gpulease_pool *pool = new_pool();
+  gpulease_lock *lock = new_lock();
+  gpulease_cache *cache = new_cache();
+  const size_t kind = state.range(0), count = state.range(1);
+  use(pool, queue(0));
+  const double before = heap_bytes();
+  for (auto _ : state) {
+    for (size_t i = 0; i < count; i++) {
+      if (kind == 0) use(pool, queue(i));
+      if (kind == 1) use(lock, reinterpret_cast<void *>(i * 64));
+      if (kind == 2) use(cache, {i, 2, 3, 4}, queue(0));
+    }
+  }
+  state.counters["figure"] = (heap_bytes() - before) / static_cast<double>(count);
+}
+BENCHMARK(memory_per_item)
+    ->Args({0, 1000})
+    ->ArgsProduct({{1, 2}, {1000, 100000}})
+    ->Iterations(1)
+    ->Repetitions(1);
+
+// The slowest hits on one key while another thread builds, and then erases, 100,000 entries: ten
+// at a time, or all at once.
+void pause_while_growing(State &state) {
+  gpulease_cache *cache = new_cache();
+  const uint64_t at_once = state.range(0);
+  std::vector<double> times;
+  times.reserve(1 << 24);
+  use(cache, {}, queue(0));
+  for (auto _ : state) {
+    std::atomic<bool> done{false};
+    std::thread grower([&] {
+      for (uint64_t round = 0; round < 100000 / at_once; round++) {
+        for (Key key{0, 1}; key[0] < at_once; key[0]++) use(cache, key, queue(1));
+        for (Key key{0, 1}; key[0] < at_once; key[0]++) {
+          MUST(gpulease_cache_erase(cache, &key, sizeof key));
+        }
+      }
+      done = true;
+    });
+    while (!done && times.size() < times.capacity()) {
+      const auto start = Clock::now();
+      use(cache, {}, queue(0));
+      times.push_back(nanoseconds_since(start));
+    }
+    grower.join();
+  }
+  state.counters["figure"] = percentile(times, 0.9999);
+  MUST(gpulease_cache_close(cache));
+}
+BENCHMARK(pause_while_growing)->Arg(10)->Arg(100000)->Iterations(1);
+
+}  // namespace
+}  // namespace bench
