@@ -9,7 +9,11 @@ namespace {
 template <class Use>
 void visit_in_turn(State &state, Use use_item) {
   const size_t count = state.range(0);
-  for (size_t i = 0; i < count; i++) use_item(i);
+  // A cache's entry is warm once a hit has found its build's fence done.
+  for (int pass = 0; pass < 2; pass++) {
+    for (size_t i = 0; i < count; i++) use_item(i);
+    MUST(clFinish(queue(0)));
+  }
   size_t next = 0;
   for (auto _ : state) {
     use_item(next);

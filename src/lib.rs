@@ -31,3 +31,4 @@ pub mod diagnostics;
 pub mod error;
 pub mod label;
 pub mod sync;
+mod thread;

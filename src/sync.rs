@@ -1,15 +1,15 @@
 //! All synchronisation in the core comes through here, so that loom can replace it.
 
-use std::cell::Cell;
 pub use std::sync::Arc;
 pub use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 pub use primitives::*;
 
+pub use crate::thread::thread_token;
+
 #[cfg(not(loom))]
 mod primitives {
     pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-    pub(crate) use std::thread_local;
     use std::time::Duration;
 
     pub use parking_lot::{Mutex, MutexGuard};
@@ -48,7 +48,6 @@ mod primitives {
 
     pub use loom::sync::MutexGuard;
     pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-    pub(crate) use loom::thread_local;
 
     #[derive(Default)]
     pub struct Mutex<T>(loom::sync::Mutex<T>);
@@ -96,22 +95,4 @@ mod primitives {
 pub fn serial() -> u64 {
     static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
     NEXT.fetch_add(1, Relaxed)
-}
-
-// No destructor, so it can be read from exit handlers and other thread-locals' destructors.
-#[cfg(not(loom))]
-thread_local!(static TOKEN: Cell<u64> = const { Cell::new(0) });
-#[cfg(loom)]
-thread_local!(static TOKEN: Cell<u64> = Cell::new(0));
-
-/// Names the calling thread. Tokens count up from 1 and, unlike thread ids, never come back.
-#[inline]
-pub fn thread_token() -> u64 {
-    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
-    TOKEN.with(|token| {
-        if token.get() == 0 {
-            token.set(NEXT.fetch_add(1, Relaxed));
-        }
-        token.get()
-    })
 }

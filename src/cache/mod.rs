@@ -14,7 +14,7 @@ use std::hash::Hasher;
 use foldhash::SharedSeed;
 use foldhash::fast::FoldHasher;
 
-use self::table::{Identity, Table};
+use self::table::{Identity, Table, halves};
 use crate::backend::{NO_STREAM, Raw};
 use crate::error::{Result, Status};
 use crate::fence::{Standing, Trail, Waiter};
@@ -46,8 +46,12 @@ const NOWHERE: Name = Name { sort: Sort::Cpu, id: NO_STREAM as u64 };
 
 #[inline(always)]
 pub fn hash(key: &[u8]) -> u64 {
-    let mut hasher = FoldHasher::with_seed(0x243f_6a88_85a3_08d3, SharedSeed::global_fixed());
-    hasher.write(key);
+    let seed = 0x243f_6a88_85a3_08d3 ^ key.len() as u64;
+    let mut hasher = FoldHasher::with_seed(seed, SharedSeed::global_fixed());
+    match halves(key) {
+        Some(halves) => halves.into_iter().for_each(|half| hasher.write_u128(half)),
+        None => hasher.write(key),
+    }
     hasher.finish()
 }
 

@@ -18,6 +18,13 @@ use crate::wait::Line;
 /// A key's hash, and a number of the entry's own.
 pub(super) type Id = (u64, u64);
 
+/// The two ends of a key of 16 to 32 bytes, which is hashed and compared without a call.
+#[inline(always)]
+pub(super) fn halves(key: &[u8]) -> Option<[u128; 2]> {
+    let ends = [*key.first_chunk()?, *key.last_chunk()?];
+    (key.len() <= 32).then(|| ends.map(u128::from_ne_bytes))
+}
+
 /// The part of an entry that never changes, which a ticket's holder reads without the mutex.
 pub(super) struct Identity {
     pub id: Id,
@@ -44,7 +51,13 @@ impl Identity {
 
     #[inline(always)]
     pub fn is(&self, key: &[u8]) -> bool {
-        *self.key == *key
+        let own = &*self.key;
+        own.len() == key.len()
+            && match (halves(own), halves(key)) {
+                (Some(own), Some(other)) => (own[0] ^ other[0]) | (own[1] ^ other[1]) == 0,
+                _ if key.len() == 8 => own.first_chunk::<8>() == key.first_chunk(),
+                _ => own == key,
+            }
     }
 }
 

@@ -16,6 +16,8 @@ use crate::wait::{Place, Wait};
 const KIB: usize = 1024;
 /// Chunks are at least this large, where the bound allows.
 const SMALLEST_CHUNK: usize = 1024 * KIB;
+/// Only a larger block gets a larger chunk.
+const LARGEST_CHUNK: usize = 128 * 1024 * KIB;
 /// From this size on a query costs little beside the copy, so fences are polled before every
 /// block, and the best fit is chosen from all that has finished.
 const LARGE_BLOCK: usize = 256 * KIB;
@@ -155,11 +157,14 @@ impl Staging {
         }
     }
 
-    /// A whole number of blocks, and about an eighth of what is held already. Small beside the
-    /// bound, since one block in use keeps a whole chunk from making room for another size.
+    /// Chunks double what is held, and have room for several blocks, since blocks merge within one
+    /// chunk only. They stay small beside the bound: one block in use keeps a whole chunk from
+    /// making room for another size.
     fn chunk_size(&self, state: &State, block: usize) -> usize {
-        let wanted = (state.committed / 8).max(SMALLEST_CHUNK).min(self.max_bytes / 16);
-        (wanted / BLOCK_ALIGN * BLOCK_ALIGN / block).max(1) * block
+        let wanted = state.committed.max(block.saturating_mul(4));
+        let wanted = wanted.clamp(SMALLEST_CHUNK, LARGEST_CHUNK) / BLOCK_ALIGN * BLOCK_ALIGN;
+        let share = self.max_bytes / 16;
+        block.max(if wanted <= share { wanted } else { share / block * block })
     }
 
     /// Allocates a chunk, and returns a block at its start.
