@@ -4,11 +4,12 @@
 source "$(dirname "${BASH_SOURCE[0]}")/lib/common.sh"
 
 light_stages=(rustfmt clippy rust library header ctest)
-heavy_stages=(jax packaging sanitize)
+heavy_stages=(loom checked jax gpu bench packaging sanitize)
 
 test_rustfmt() {
   need_rust_component rustfmt fmt
   cargo fmt --all --check
+  rustfmt --check --edition 2024 fuzz/calls.rs
 }
 
 test_clippy() {
@@ -42,6 +43,25 @@ test_ctest() {
   python3 scripts/checks/skips.py "$BUILD/$tree/results.xml" "${skip_rules[@]}"
   return "$status"
 }
+
+test_loom() {
+  need_rust
+  RUSTFLAGS="--cfg loom -D warnings" CARGO_PROFILE_TEST_OPT_LEVEL=2 CARGO_PROFILE_TEST_DEBUG=0 \
+    cargo test --locked --test loom --target-dir "$CARGO_TARGET_DIR/loom"
+}
+
+# The suite again, where any report of check mode fails a test that is not marked as a misuse.
+test_checked() {
+  local tree=test
+  ! $all || tree=test-all
+  [[ -d $BUILD/$tree ]] || test_ctest
+  GPULEASE_CHECK=abort GPULEASE_CHECK_WAIT=60 \
+    run_ctest "$tree" -E '^(compile|abi)\.|^demo.*each_fault' | grep -vE ' Passed |^ *Start|Skipped'
+}
+
+test_gpu() { ./dev gpu --build-only; }
+
+test_bench() { ./dev bench --build-only; }
 
 test_jax() { ./dev jax --cuda; }
 

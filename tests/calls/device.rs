@@ -1,0 +1,117 @@
+//! A device that works only when it is told to, and that knows what each stream is ordered after.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use gpulease::ffi::backend::gpulease_backend;
+use gpulease::ffi::custom::{gpulease_backend_open_custom, gpulease_custom_backend};
+use gpulease::ffi::hooks::{gpulease_wait_hooks, gpulease_wait_hooks_add};
+
+pub const STREAMS: usize = 3;
+/// For each stream, a number of pieces of work.
+pub type Clock = [u64; STREAMS];
+
+#[derive(Default)]
+pub struct Device {
+    /// What the next work on each stream comes after.
+    pub queued: [Clock; STREAMS],
+    pub done: Clock,
+    pub events: usize,
+}
+
+thread_local!(pub static DEVICE: RefCell<Device> = RefCell::default());
+
+pub fn join(clock: &mut Clock, other: Clock) {
+    clock.iter_mut().zip(other).for_each(|(own, other)| *own = other.max(*own));
+}
+
+pub fn covers(clock: Clock, other: Clock) -> bool {
+    clock.iter().zip(other).all(|(&own, other)| own >= other)
+}
+
+pub fn is_done(work: Clock) -> bool {
+    DEVICE.with_borrow(|device| covers(device.done, work))
+}
+
+pub fn queue_work(stream: usize) -> Clock {
+    DEVICE.with_borrow_mut(|device| {
+        device.queued[stream][stream] += 1;
+        device.queued[stream]
+    })
+}
+
+pub fn finish(stream: usize) {
+    DEVICE.with_borrow_mut(|device| join(&mut device.done, device.queued[stream]));
+}
+
+type Pointer = *mut c_void;
+
+unsafe extern "C-unwind" fn record(_: Pointer, stream: Pointer, event: *mut Pointer) -> i32 {
+    let clock = DEVICE.with_borrow_mut(|device| {
+        device.events += 1;
+        device.queued[stream as usize]
+    });
+    // SAFETY: the library gives a place for the event.
+    unsafe { event.write(Box::into_raw(Box::new(clock)).cast()) };
+    0
+}
+
+unsafe extern "C-unwind" fn query(_: Pointer, event: Pointer, done: *mut i32) -> i32 {
+    // SAFETY: the event is `record`'s, and the library gives a place for the answer.
+    unsafe { done.write(is_done(*event.cast()).into()) };
+    0
+}
+
+unsafe extern "C-unwind" fn destroy_event(_: Pointer, event: Pointer) {
+    DEVICE.with_borrow_mut(|device| device.events -= 1);
+    // SAFETY: the event is `record`'s.
+    drop(unsafe { Box::from_raw(event.cast::<Clock>()) });
+}
+
+unsafe extern "C-unwind" fn stream_wait(_: Pointer, stream: Pointer, event: Pointer) -> i32 {
+    // SAFETY: the event is `record`'s.
+    let awaited = unsafe { *event.cast() };
+    DEVICE.with_borrow_mut(|device| join(&mut device.queued[stream as usize], awaited));
+    0
+}
+
+extern "C-unwind" fn synchronize(_: Pointer, _: Pointer, _: Pointer) -> i32 {
+    (0..STREAMS).for_each(finish);
+    0
+}
+
+/// There is one thread, so a wait would never end by itself.
+extern "C-unwind" fn before_wait(user: Pointer) -> Pointer {
+    (0..STREAMS).for_each(finish);
+    user
+}
+
+extern "C-unwind" fn after_wait(_: Pointer, _: Pointer) {}
+
+pub fn backend() -> *mut gpulease_backend {
+    static HOOKED: std::sync::Once = std::sync::Once::new();
+    let hooks = gpulease_wait_hooks {
+        struct_size: size_of::<gpulease_wait_hooks>(),
+        user: null_mut(),
+        before: Some(before_wait),
+        after: Some(after_wait),
+    };
+    let mut backend = null_mut();
+    // SAFETY: zero is the default of every field, and the pointers are valid.
+    unsafe {
+        HOOKED.call_once(|| assert_eq!(gpulease_wait_hooks_add(&hooks), 0));
+        let table = gpulease_custom_backend {
+            struct_size: size_of::<gpulease_custom_backend>(),
+            name: c"model".as_ptr(),
+            record: Some(record),
+            query: Some(query),
+            destroy_event: Some(destroy_event),
+            stream_wait: Some(stream_wait),
+            synchronize: Some(synchronize),
+            ..std::mem::zeroed()
+        };
+        assert_eq!(gpulease_backend_open_custom(&table, &mut backend), 0);
+    }
+    backend
+}

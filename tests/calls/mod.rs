@@ -1,0 +1,256 @@
+//! Runs a sequence of calls, good and bad, on one resource, beside a model of who may have what.
+//! The property test and the fuzz target share it.
+
+mod device;
+mod subject;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use gpulease::backend::NO_STREAM;
+use gpulease::ffi::lease::*;
+use gpulease::ffi::lock::{GPULEASE_LOCK_HOST_WAITS, GPULEASE_LOCK_PLAIN};
+use gpulease::ffi::maintenance::*;
+use gpulease::ffi::status::*;
+
+use self::device::{Clock, DEVICE, STREAMS, covers, is_done, join};
+use self::subject::{Kind, Subject, VALUES};
+
+/// What to do, and three arguments.
+pub type Call = [u8; 4];
+
+struct Held {
+    lease: gpulease_lease,
+    item: usize,
+    stream: usize,
+}
+
+/// The bytes of a block; for anything else, its one number.
+fn extent(lease: &gpulease_lease) -> Range<usize> {
+    lease.value as usize..lease.value as usize + lease.size.max(1)
+}
+
+fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+struct Model {
+    subject: Subject,
+    held: Vec<Held>,
+    released: Vec<gpulease_lease>,
+    discarded: Vec<usize>,
+    /// The work that has been queued on each thing.
+    uses: Vec<(Range<usize>, Clock)>,
+    /// A cache's value, by its key and by whether it has a context.
+    entries: HashMap<(usize, bool), usize>,
+}
+
+impl Model {
+    fn work_on(&self, thing: &Range<usize>) -> Clock {
+        let mut work = Clock::default();
+        self.uses
+            .iter()
+            .filter(|(used, _)| overlap(used, thing))
+            .for_each(|u| join(&mut work, u.1));
+        work
+    }
+
+    fn may_time_out(&self, item: usize, stream: usize) -> bool {
+        let running = self.uses.iter().any(|&(_, work)| !is_done(work))
+            || DEVICE.with_borrow(|device| device.queued.iter().any(|&w| !covers(device.done, w)));
+        let is_held = self.held.iter().any(|held| held.item == item);
+        match self.subject.kind {
+            Kind::Pool { cap, .. } => cap != 0 && (running || self.held.len() >= cap as usize),
+            Kind::Lock { mode: GPULEASE_LOCK_PLAIN } => is_held,
+            Kind::Lock { mode } => {
+                let host_waits = mode == GPULEASE_LOCK_HOST_WAITS || stream == NO_STREAM;
+                is_held || (host_waits && !is_done(self.work_on(&(item..item + 1))))
+            }
+            Kind::Staging { .. } => running || !self.held.is_empty(),
+            Kind::Cache { exclusive, .. } => exclusive && is_held,
+        }
+    }
+
+    fn acquire(&mut self, item: usize, stream: usize) {
+        let kind = self.subject.kind;
+        let too_large = matches!(kind, Kind::Staging { bound } if item > bound);
+        let lease = match self.subject.acquire(item, stream, 0) {
+            Err(status) if too_large => return assert_eq!(status, GPULEASE_OUT_OF_MEMORY),
+            Err(GPULEASE_TIMEOUT) => {
+                return assert!(self.may_time_out(item, stream), "no need to wait");
+            }
+            outcome => outcome.unwrap(),
+        };
+        let (thing, value) = (extent(&lease), lease.value as usize);
+        if !matches!(kind, Kind::Cache { exclusive: false, .. }) {
+            assert!(
+                !self.held.iter().any(|held| overlap(&extent(&held.lease), &thing)),
+                "two holders"
+            );
+            let work = self.work_on(&thing);
+            let cpu_writes = matches!(
+                kind,
+                Kind::Staging { .. } | Kind::Lock { mode: GPULEASE_LOCK_HOST_WAITS }
+            );
+            let mut behind = DEVICE.with_borrow(|device| device.done);
+            if !cpu_writes && stream != NO_STREAM {
+                join(&mut behind, DEVICE.with_borrow(|device| device.queued[stream]));
+            }
+            assert!(
+                covers(behind, work) || kind == Kind::Lock { mode: GPULEASE_LOCK_PLAIN },
+                "in flight"
+            );
+        }
+        match kind {
+            Kind::Lock { .. } => assert_eq!(value, item),
+            Kind::Staging { bound } => {
+                assert!((item..=item + 256).contains(&lease.size) && value % 256 == 0);
+                assert!(
+                    self.held.iter().map(|held| held.lease.size).sum::<usize>() + lease.size
+                        <= bound
+                );
+            }
+            Kind::Pool { cap, .. } => {
+                let alive =
+                    VALUES.with_borrow(|all| all.iter().filter(|v| v.destroys == 0).count());
+                assert!(cap == 0 || alive <= cap as usize);
+            }
+            Kind::Cache { bound, .. } => {
+                let key = (item, stream != NO_STREAM);
+                assert!(self.entries.iter().all(|(&other, &known)| other == key || known != value));
+                if let Some(old) = self.entries.insert(key, value).filter(|&old| old != value) {
+                    let evicted = bound != 0 && VALUES.with_borrow(|all| all[old].destroys == 1);
+                    assert!(evicted || self.discarded.contains(&old), "built twice");
+                }
+            }
+        }
+        if matches!(kind, Kind::Pool { .. } | Kind::Cache { .. }) {
+            assert!(!self.discarded.contains(&value));
+        }
+        self.held.push(Held { lease, item, stream });
+    }
+
+    fn release(&mut self, position: usize, discard: bool) {
+        let Held { mut lease, stream, .. } = self.held.swap_remove(position);
+        if stream != NO_STREAM {
+            self.uses.push((extent(&lease), device::queue_work(stream)));
+        }
+        self.released.push(lease);
+        self.discarded.extend(discard.then_some(lease.value as usize));
+        let end = if discard { gpulease_discard } else { gpulease_release };
+        // SAFETY: the lease is writable.
+        assert_eq!(unsafe { end(&mut lease) }, GPULEASE_OK);
+    }
+
+    /// A released lease, or a live one with one bit of its token changed.
+    fn offer_garbage(&self, which: usize, bit: u8, function: u8) {
+        let live = self.held.iter().map(|held| {
+            let [slot, token] = held.lease.opaque;
+            gpulease_lease { opaque: [slot, token ^ 1 << (bit % 64)], ..held.lease }
+        });
+        let nowhere = gpulease_lease {
+            value: std::ptr::null_mut(),
+            size: 1,
+            opaque: [1 << (bit % 64), bit.into()],
+        };
+        let choices: Vec<_> = live.chain(self.released.iter().copied()).chain([nowhere]).collect();
+        let lease = &mut choices[which % choices.len()].clone();
+        // SAFETY: the lease is writable.
+        let status = unsafe {
+            match function % 5 {
+                0 => gpulease_release(lease),
+                1 => gpulease_discard(lease),
+                2 => gpulease_release_from_callback(lease),
+                3 => gpulease_lease_wait(lease, 0),
+                _ => gpulease_lease_add_stream(lease, std::ptr::null_mut()),
+            }
+        };
+        assert_eq!(status, GPULEASE_STALE_LEASE);
+    }
+
+    /// Opens the tag again with one byte of the config's size, numbers or tail changed.
+    fn open_garbage(&self, place: u8, byte: u8) {
+        let opened = Subject::open(self.subject.kind, |config, numbers| {
+            config[numbers + usize::from(place % 32)] = byte;
+            if place >= 128 {
+                config[..8].copy_from_slice(&usize::from(byte).to_ne_bytes());
+            }
+        });
+        match opened {
+            Ok(other) => assert_eq!(other.close(), GPULEASE_OK),
+            Err(status) => assert!(matches!(status, GPULEASE_INVALID_ARGUMENT | GPULEASE_CONFLICT)),
+        }
+    }
+
+    fn step(&mut self, [what, a, b, c]: Call) {
+        let (kind, backend) = (self.subject.kind, device::backend());
+        let stream = usize::from(a) % (STREAMS + 1);
+        let stream = if stream == STREAMS { NO_STREAM } else { stream };
+        let item = match kind {
+            Kind::Staging { .. } if c == 255 => usize::MAX >> (b % 48),
+            Kind::Staging { .. } => usize::from(b) << (c % 6),
+            _ => usize::from(b % 4),
+        };
+        let busy_if = |busy| if busy { GPULEASE_BUSY } else { GPULEASE_OK };
+        match what % 16 {
+            0..6 => self.acquire(item, stream),
+            6..11 if !self.held.is_empty() => {
+                self.release(usize::from(a) % self.held.len(), c < 16)
+            }
+            11 if stream != NO_STREAM => device::finish(stream),
+            12 => self.offer_garbage(a.into(), b, c),
+            13 if c < 128 => {
+                assert_eq!(gpulease_trim(backend, stream as _), GPULEASE_OK)
+            }
+            13 if stream != NO_STREAM && kind != (Kind::Lock { mode: GPULEASE_LOCK_PLAIN }) => {
+                let status = gpulease_stream_retire(backend, stream as _);
+                assert_eq!(status, busy_if(self.held.iter().any(|held| held.stream == stream)));
+            }
+            14 if matches!(kind, Kind::Cache { .. }) => {
+                let is_current =
+                    |held: &Held| !self.discarded.contains(&(held.lease.value as usize));
+                let leased = self.held.iter().any(|held| held.item == item && is_current(held));
+                assert_eq!(self.subject.erase(item), busy_if(leased));
+                self.entries.retain(|&(key, _), _| leased || key != item);
+            }
+            14 if !self.held.is_empty() => assert_eq!(self.subject.close(), GPULEASE_BUSY),
+            15 if c < 128 => self.open_garbage(a, b),
+            15 => {
+                let refused = self.subject.acquire(item, stream, -2 << (b % 63));
+                assert_eq!(refused.err(), Some(GPULEASE_INVALID_ARGUMENT));
+            }
+            _ => {}
+        }
+        VALUES.with_borrow(|values| {
+            let held = self.held.iter().filter_map(|held| values.get(held.lease.value as usize));
+            assert!(held.map(|value| value.destroys).all(|n| n == 0), "destroyed while leased");
+        });
+    }
+}
+
+pub fn run(kind: u8, calls: &[Call]) {
+    let (flag, number) = (kind & 4 != 0, usize::from(kind >> 3) % 3);
+    let kind = match kind % 4 {
+        0 => Kind::Pool { cap: number as u32, stream_waits: flag },
+        1 => Kind::Lock { mode: number as u32 },
+        2 => Kind::Staging { bound: 4096 << (2 * number) },
+        _ => Kind::Cache { bound: number, exclusive: flag },
+    };
+    let subject = Subject::open(kind, |_, _| {}).unwrap();
+    let (held, released, discarded, uses, entries) = Default::default();
+    let mut model = Model { subject, held, released, discarded, uses, entries };
+    calls.iter().for_each(|&call| model.step(call));
+    while !model.held.is_empty() {
+        model.release(0, false);
+    }
+    assert_eq!(model.subject.close(), GPULEASE_OK);
+    for (number, value) in VALUES.take().iter().enumerate() {
+        assert_eq!(value.destroys, 1);
+        assert!(
+            covers(value.done_then, model.work_on(&(number..number + 1))),
+            "destroyed in flight"
+        );
+    }
+    assert_eq!(gpulease_context_retire(device::backend(), NO_STREAM as _), GPULEASE_OK);
+    assert_eq!(DEVICE.take().events, 0);
+}

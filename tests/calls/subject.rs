@@ -1,0 +1,132 @@
+//! The four resources behind one safe interface, through the C functions.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use gpulease::ffi::callbacks::gpulease_request;
+use gpulease::ffi::lease::gpulease_lease;
+use gpulease::ffi::{cache::*, lock::*, pool::*, staging::*};
+
+use super::device;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Pool { cap: u32, stream_waits: bool },
+    Lock { mode: u32 },
+    Staging { bound: usize },
+    Cache { bound: usize, exclusive: bool },
+}
+
+/// A pool's handle or a cache's value, which is its position in `VALUES`.
+#[derive(Default)]
+pub struct Value {
+    pub destroys: u32,
+    /// What the device had done when it was destroyed.
+    pub done_then: device::Clock,
+}
+
+thread_local!(pub static VALUES: RefCell<Vec<Value>> = RefCell::default());
+
+unsafe extern "C-unwind" fn create(
+    _: *mut c_void,
+    _: *const gpulease_request,
+    out: *mut *mut c_void,
+) -> i32 {
+    VALUES.with_borrow_mut(|values| {
+        // SAFETY: the library gives a place for the value.
+        unsafe { out.write(values.len() as _) };
+        values.push(Value::default());
+    });
+    0
+}
+
+extern "C-unwind" fn destroy(_: *mut c_void, value: *mut c_void) -> i32 {
+    VALUES.with_borrow_mut(|values| {
+        values[value as usize].destroys += 1;
+        values[value as usize].done_then = device::DEVICE.with_borrow(|device| device.done);
+    });
+    0
+}
+
+pub struct Subject {
+    pub kind: Kind,
+    handle: *mut c_void,
+}
+
+impl Subject {
+    /// `mangle` may change the config's bytes from `struct_size` on, given the offsets of those
+    /// that are no pointers. The buffer is long enough for any size below 256.
+    pub fn open(kind: Kind, mangle: impl FnOnce(&mut [u8; 256], usize)) -> Result<Self, i32> {
+        #[repr(align(8))]
+        struct Buffer([u8; 256]);
+        let (mut buffer, mut handle) = (Buffer([0; 256]), null_mut::<c_void>());
+        macro_rules! open {
+            ($function:ident, $config:ident, $first_number:ident, $($field:ident: $value:expr),*) => {
+                // SAFETY: the buffer holds a zeroed config, whose pointers `mangle` leaves alone.
+                unsafe {
+                    let config = &mut *buffer.0.as_mut_ptr().cast::<$config>();
+                    config.struct_size = size_of::<$config>();
+                    (config.tag, config.backend) = (c"model".as_ptr(), device::backend());
+                    $(config.$field = $value;)*
+                    mangle(&mut buffer.0, std::mem::offset_of!($config, $first_number));
+                    $function(buffer.0.as_ptr().cast(), (&raw mut handle).cast())
+                }
+            };
+        }
+        let status = match kind {
+            Kind::Pool { cap, stream_waits } => {
+                open!(gpulease_pool_open, gpulease_pool_config, max_handles,
+                create: Some(create), destroy: Some(destroy), max_handles: cap, flags: stream_waits.into())
+            }
+            Kind::Lock { mode } => {
+                open!(gpulease_lock_open, gpulease_lock_config, mode, mode: mode)
+            }
+            Kind::Staging { bound } => {
+                open!(gpulease_staging_open, gpulease_staging_config, max_bytes, max_bytes: bound)
+            }
+            Kind::Cache { bound, exclusive } => {
+                open!(gpulease_cache_open, gpulease_cache_config, max_entries,
+                create: Some(create), destroy: Some(destroy), max_entries: bound, flags: exclusive.into())
+            }
+        };
+        if status == 0 { Ok(Self { kind, handle }) } else { Err(status) }
+    }
+
+    /// `item` is a lock's object, a block's size or a cache's key.
+    pub fn acquire(&self, item: usize, stream: usize, timeout: i64) -> Result<gpulease_lease, i32> {
+        let mut lease = gpulease_lease { value: null_mut(), size: 0, opaque: [0; 2] };
+        let (on, out, key) = (stream as *mut c_void, &raw mut lease, (&raw const item).cast());
+        // SAFETY: the handle is open, and of this kind.
+        let status = unsafe {
+            match self.kind {
+                Kind::Pool { .. } => gpulease_pool_acquire(self.handle.cast(), on, timeout, out),
+                Kind::Lock { .. } => {
+                    gpulease_lock_acquire(self.handle.cast(), item as _, on, timeout, out)
+                }
+                Kind::Staging { .. } => {
+                    gpulease_staging_acquire(self.handle.cast(), item, on, timeout, out)
+                }
+                Kind::Cache { .. } => {
+                    gpulease_cache_acquire(self.handle.cast(), key, 8, null_mut(), on, timeout, out)
+                }
+            }
+        };
+        if status == 0 { Ok(lease) } else { Err(status) }
+    }
+
+    pub fn erase(&self, key: usize) -> i32 {
+        assert!(matches!(self.kind, Kind::Cache { .. }));
+        // SAFETY: the handle is an open cache.
+        unsafe { gpulease_cache_erase(self.handle.cast(), (&raw const key).cast(), 8) }
+    }
+
+    pub fn close(&self) -> i32 {
+        match self.kind {
+            Kind::Pool { .. } => gpulease_pool_close(self.handle.cast()),
+            Kind::Lock { .. } => gpulease_lock_close(self.handle.cast()),
+            Kind::Staging { .. } => gpulease_staging_close(self.handle.cast()),
+            Kind::Cache { .. } => gpulease_cache_close(self.handle.cast()),
+        }
+    }
+}
