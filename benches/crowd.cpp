@@ -56,7 +56,8 @@ void work() {
   for (int i = 0; i < 200; i++) DoNotOptimize(i);
 }
 
-// The figure is wall time for each turn. `share` is the turns of the unluckiest thread over the mean.
+// The figure is wall time for each turn. `share` is the turns of the unluckiest thread over the
+// mean.
 template <class Turn>
 void crowd(State &state, Turn turn) {
   constexpr size_t kThreads = 64;

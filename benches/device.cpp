@@ -120,10 +120,10 @@ void upload_bursts(State &state, Stage stage) {
   MUST(clReleaseMemObject(buffer));
 }
 
-void sizes(benchmark::internal::Benchmark *run) { 
+void sizes(benchmark::internal::Benchmark *run) {
   // PoCL's threads make these noisy.
   run->Arg(4096)->Arg(1 << 20)->UseRealTime()->Repetitions(31);
- }
+}
 
 void upload_ours(State &state) {
   gpulease_staging *staging = new_staging(GPULEASE_BACKEND_OPENCL);

@@ -18,27 +18,52 @@ WARM = [
     ("Pool, 1 thread; PyTorch's design", "pool_ours/threads:1", "pool_pytorch", 0),
     ("Plain lock, 1 thread; std::mutex", "lock_ours/threads:1", "lock_mutex/threads:1", 1 / 1.5),
     ("Plain lock, 2 threads; std::mutex", "lock_ours/threads:2", "lock_mutex/threads:2", 1 / 1.5),
-    ("Cache hit, 1 thread; shared_mutex", "cache_ours/threads:1", "cache_shared_mutex/threads:1", 1),
-    ("Cache hit, 2 threads; shared_mutex", "cache_ours/threads:2", "cache_shared_mutex/threads:2", 3),
+    (
+        "Cache hit, 1 thread; shared_mutex",
+        "cache_ours/threads:1",
+        "cache_shared_mutex/threads:1",
+        1,
+    ),
+    (
+        "Cache hit, 2 threads; shared_mutex",
+        "cache_ours/threads:2",
+        "cache_shared_mutex/threads:2",
+        3,
+    ),
 ]
 TIMED = [
     *WARM,
     ("Pool, 2 threads; our own 1 thread", "pool_ours/threads:2", "pool_ours/threads:1", 1 / 1.2),
     ("Borrow during a 50 ms create, 99.9%; jaxlib's design", "create_ours", "create_jaxlib", 100),
-    ("Host time of a constant-memory launch; Kokkos's design", "constants_ours", "constants_kokkos", 10),
+    (
+        "Host time of a constant-memory launch; Kokkos's design",
+        "constants_ours",
+        "constants_kokkos",
+        10,
+    ),
     ("Upload of 4 KiB; one buffer", "upload_ours/4096", "upload_one_buffer/4096", 1 / 1.05),
     ("Upload of 4 KiB; PyTorch's design", "upload_ours/4096", "upload_pytorch/4096", 1 / 1.05),
     ("Upload of 1 MiB; one buffer", "upload_ours/1048576", "upload_one_buffer/1048576", 1 / 1.05),
-    ("Upload of 1 MiB; PyTorch's design", "upload_ours/1048576", "upload_pytorch/1048576", 1 / 1.05),
+    (
+        "Upload of 1 MiB; PyTorch's design",
+        "upload_ours/1048576",
+        "upload_pytorch/1048576",
+        1 / 1.05,
+    ),
     ("1,000 streams; our own 10", "many_streams/1000", "many_streams/10", 1 / 2),
     ("1,000 objects; our own 10", "many_objects/1000", "many_objects/10", 1 / 2),
     ("1,000 keys; our own 10", "many_keys/1000", "many_keys/10", 1 / 2),
     ("100,000 objects; our own 10", "many_objects/100000", "many_objects/10", 0),
     ("100,000 keys; our own 10", "many_keys/100000", "many_keys/10", 0),
-    ("Hit while 100,000 keys come and go, 99.99%; 10 keys", "pause_while_growing/100000", "pause_while_growing/10", 0),
+    (
+        "Hit while 100,000 keys come and go, 99.99%; 10 keys",
+        "pause_while_growing/100000",
+        "pause_while_growing/10",
+        0,
+    ),
     ("64 threads, one lock; mutex and condition variable", "crowd_lock", "crowd_turnstile/1", 1),
     ("64 threads, a pool of 4; the same", "crowd_pool/4", "crowd_turnstile/4", 1),
-]  # fmt: skip
+]
 # Each is a title, a benchmark with a place for the design's name, and the most that ours may be.
 COUNTED = [
     ("Queries for each 4 KiB block, the stream keeping up", "queries<{}>/0", 0.25),
@@ -101,11 +126,16 @@ def print_times(figures: Figures) -> None:
         ratio = figures[theirs] / figures[ours]
         aim = "no slower" if target == 1 else speed(target) if target else ""
         times = f"{time(figures[ours])} | {time(figures[theirs])}"
-        print(f"| {title} | {times} | {speed(ratio)} | {aim} | {aim and verdict(ratio >= target)} |")
+        print(
+            f"| {title} | {times} | {speed(ratio)} | {aim} | {aim and verdict(ratio >= target)} |"
+        )
     shares = ("crowd_lock", "crowd_turnstile/1", "crowd_pool/4", "crowd_turnstile/4")
     print(
-        "\nOf 64 threads, the unluckiest gets {:.0%} of the mean turns at the lock (baseline {:.0%}),"
-        "\nand {:.0%} at the pool (baseline {:.0%}).".format(*(figures[f"{n} share"] for n in shares))
+        "\nOf 64 threads, the unluckiest gets {:.0%} of the mean turns at the lock"
+        " (baseline {:.0%}),"
+        "\nand {:.0%} at the pool (baseline {:.0%}).".format(
+            *(figures[f"{n} share"] for n in shares)
+        )
     )
 
 
@@ -135,7 +165,9 @@ def print_option_costs(program: Path) -> None:
 
 def chart(figures: Figures) -> str:
     scale = 400 / max(figures[name] for _, ours, theirs, _ in WARM for name in (ours, theirs))
-    parts = ['<text x="10" y="22">One acquire and release: gpulease (blue) and baseline (grey)</text>']
+    parts = [
+        '<text x="10" y="22">One acquire and release: gpulease (blue) and baseline (grey)</text>'
+    ]
     for row, (title, ours, theirs, _) in enumerate(WARM):
         top = 40 + row * 40
         parts.append(f'<text x="10" y="{top + 19}">{title}</text>')

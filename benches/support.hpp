@@ -16,8 +16,8 @@
 #include <vector>
 
 // For gpulease's and the drivers' calls alike.
-#define MUST(call)                                                                           \
-  do {                                                                                       \
+#define MUST(call)                                                                             \
+  do {                                                                                         \
     if (const int code_ = (call); __builtin_expect(code_ != 0, 0)) ::bench::die(#call, code_); \
   } while (false)
 

@@ -51,7 +51,7 @@ lint_ruff() {
 
 # JAX's environment has every package that the Python code imports. Tests need no types.
 lint_mypy() {
-  on_files '*.py' ':!*/tests/*' -- "$tools/mypy" --cache-dir "$BUILD/mypy" --python-executable "$JAX_VENV/bin/python"
+  on_files '*.py' ':!*/tests/*' ':!*/test_*' -- "$tools/mypy" --cache-dir "$BUILD/mypy" --python-executable "$JAX_VENV/bin/python"
 }
 
 lint_snippets() {

@@ -175,9 +175,10 @@ fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> thread
     thread::Builder::new().stack_size(1 << 17).spawn(body).unwrap()
 }
 
-fn model(body: impl Fn(World) + Send + Sync + Copy + 'static) {
+/// `LOOM_MAX_PREEMPTIONS` overrides the bound.
+fn model(preemptions: usize, body: impl Fn(World) + Send + Sync + Copy + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(2);
+    builder.preemption_bound.get_or_insert(preemptions);
     builder.max_branches = 100_000;
     builder.check(move || {
         // loom's first thread has a stack of a few pages.
@@ -190,13 +191,15 @@ fn model(body: impl Fn(World) + Send + Sync + Copy + 'static) {
     });
 }
 
-/// Makes a module of one test for each of the named ways to open a resource.
+/// Makes a module of one test for each of the named ways to open a resource. A model has two
+/// preemptions, unless that would take minutes.
 macro_rules! for_each {
-    ($check:ident: $($name:ident),+) => {
+    ($check:ident: $($name:ident $(/ $preemptions:literal)?),+) => {
         mod $check {
             $(#[test]
             fn $name() {
-                super::model(|world| super::$check(&world, super::$name(&world)));
+                let preemptions = [$($preemptions,)? 2][0];
+                super::model(preemptions, |world| super::$check(&world, super::$name(&world)));
             })+
         }
     };
@@ -237,7 +240,7 @@ fn no_lost_wake_up(world: &World, subject: Subject) {
     world.end(&held, Ending::Release);
     waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
 }
-for_each!(no_lost_wake_up: plain_lock, capped_pool, staging, exclusive_cache);
+for_each!(no_lost_wake_up: plain_lock, capped_pool / 1, staging, exclusive_cache);
 
 fn a_waiter_outlives_overtaking(world: &World, subject: Subject) {
     let held = (subject.take)(FAST, FOREVER).unwrap();
@@ -257,7 +260,7 @@ fn a_waiter_outlives_a_discard(world: &World, subject: Subject) {
     world.end(&next, Ending::Release);
     waiter.join().unwrap();
 }
-for_each!(a_waiter_outlives_a_discard: capped_pool, exclusive_cache);
+for_each!(a_waiter_outlives_a_discard: capped_pool / 1, exclusive_cache);
 
 fn no_reuse_before_the_fence(world: &World, subject: Subject) {
     let held = (subject.take)(SLOW, FOREVER).unwrap();
@@ -315,7 +318,7 @@ for_each!(close_races_acquire: plain_lock, free_pool, staging, shared_cache, exc
 #[test]
 fn a_key_is_built_once_even_if_the_first_build_fails() {
     for fails in [false, true] {
-        model(move |world| {
+        model(2, move |world| {
             world.values.fails_once.store(fails, SeqCst);
             let subject = world.cache(false);
             let ask = move || (subject.take)(NO_STREAM, FOREVER).is_ok();

@@ -29,7 +29,9 @@ TEST(a_child_forked_later_is_refused_and_the_parent_goes_on) {
   }
 }
 
-static void expect_no_release(void *lease) { CHECK_STATUS(gpulease_release(lease), GPULEASE_FORKED); }
+static void expect_no_release(void *lease) {
+  CHECK_STATUS(gpulease_release(lease), GPULEASE_FORKED);
+}
 
 TEST(a_child_does_not_hang_on_what_other_threads_held_and_waited_for) {
   FOR_EACH(subject, ONE_HOLDER) {

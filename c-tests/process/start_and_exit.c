@@ -106,5 +106,6 @@ static void create_and_exit(void *subject) {
 }
 
 TEST_MARKED(a_create_callback_can_call_exit, TEST_LEAKS) {
-  FOR_EACH(subject, POOLS | SHARED_CACHE) CHECK_EQ(status_of_child(create_and_exit, subject), OWN_CODE);
+  FOR_EACH(subject, POOLS | SHARED_CACHE)
+  CHECK_EQ(status_of_child(create_and_exit, subject), OWN_CODE);
 }

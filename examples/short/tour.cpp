@@ -66,7 +66,8 @@ gpulease::Result<size_t> module_for(const std::string &source, Stream stream) {
 gpulease::TaskLocal<std::mt19937_64> generators("myplugin.generators");
 
 gpulease::Result<uint64_t> draw(uint64_t task, Stream stream) {
-  auto state = generators.acquire(task, stream, [](uint64_t seed) { return std::mt19937_64(seed); });
+  auto state =
+      generators.acquire(task, stream, [](uint64_t seed) { return std::mt19937_64(seed); });
   if (!state) return state.error();
   return state->get()();
 }
