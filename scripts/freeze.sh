@@ -2,14 +2,13 @@
 # Copy the headers to c-tests/abi as this release's record, unless its tag says that it is out.
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib/common.sh"
-(($# == 0)) || die "usage: ./dev freeze"
+[[ $# == 0 || $* == --replace ]] || die "usage: ./dev freeze [--replace]"
 
 version=$(crate_version)
 release=${version%.*}
 frozen=c-tests/abi/$release/include
-need_commands git
-if [[ -e $frozen && -n $(git tag --list "v$release.*") ]]; then
-  die "$release has a tag, so $frozen never changes; raise the minor version in Cargo.toml"
+if [[ -e $frozen && $* != --replace ]]; then
+  die "$release is frozen. Raise the minor version in Cargo.toml or, if $release is not out yet, give --replace"
 fi
 
 rm -rf "$frozen"

@@ -1,6 +1,7 @@
 // Each resource of the C++ layer, once. The manual quotes this file.
 #include <cstring>
 #include <gpulease/gpulease.hpp>
+#include <mutex>
 #include <random>
 
 #include "fake_blas.hpp"
@@ -22,6 +23,18 @@ gpulease::Result<int> multiply(Stream stream) {
   return blasGemm(blas->get(), stream);
 }
 // [/pool]
+
+// [before]
+template <class Handle>
+Handle shared_handle(Stream stream) {  // Two libraries whose handles have one type get one handle.
+  static std::mutex mutex;
+  static Handle handle;
+  const std::lock_guard lock(mutex);  // Free again before the handle is used,
+  if (!handle) blasCreate(&handle);
+  blasSetStream(handle, stream);  // and long before the last stream is done with it.
+  return handle;
+}
+// [/before]
 
 struct Kernel {
   int argument = 0;
@@ -80,7 +93,8 @@ int main() {
   auto stream = gpulease::HostStream::create().value();
   send(&device, &sent, sizeof sent, stream).value();
   stream.synchronize().value();
-  const bool right = *multiply(stream.get()) == 0 && *launch(kernel, 3) == 3 && device == sent &&
+  const bool right = blasGemm(shared_handle<BlasHandle>(stream.get()), stream.get()) == 0 &&
+                     *multiply(stream.get()) == 0 && *launch(kernel, 3) == 3 && device == sent &&
                      *module_for("code", stream.get()) == 4 &&
                      *draw(1, stream.get()) != *draw(2, stream.get());
   std::fputs(gpulease::report()->c_str(), stdout);

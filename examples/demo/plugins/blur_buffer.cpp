@@ -23,6 +23,7 @@ Words cpu_path(void *buffer, uint32_t sharpness) {
 
 namespace shipped {
 
+// [before]
 void on_device(BlurOperator &blur, uint32_t sharpness, Buffer weights, Buffer out, Stream stream) {
   const std::lock_guard lock(blur.mutex);
   device_path(blur.weights, sharpness, weights, out, stream);
@@ -32,12 +33,14 @@ Words on_cpu(BlurOperator &blur, uint32_t sharpness) {
   const std::lock_guard lock(blur.mutex);
   return cpu_path(blur.weights, sharpness);
 }
+// [/before]
 
 }  // namespace shipped
 
 // The operator keeps its buffer, and whoever writes it next waits for the upload.
 namespace locked {
 
+// [locked]
 gpulease::Lock buffers("demo.blur-buffer", open_backend, GPULEASE_LOCK_HOST_WAITS);
 
 void on_device(BlurOperator &blur, uint32_t sharpness, Buffer weights, Buffer out, Stream stream) {
@@ -49,12 +52,14 @@ Words on_cpu(BlurOperator &blur, uint32_t sharpness) {
   const auto buffer = buffers.acquire(blur.weights, gpulease::no_stream);
   return cpu_path(buffer->get(), sharpness);
 }
+// [/locked]
 
 }  // namespace locked
 
 // Each call gets a block that no stream is reading, and nobody waits.
 namespace staged {
 
+// [staged]
 gpulease::Staging staging("demo.blur-staging", open_backend);
 
 void on_device(BlurOperator &, uint32_t sharpness, Buffer weights, Buffer out, Stream stream) {
@@ -66,6 +71,7 @@ Words on_cpu(BlurOperator &, uint32_t sharpness) {
   const auto block = staging.acquire(sizeof(Words), gpulease::no_stream);
   return cpu_path(block->get(), sharpness);
 }
+// [/staged]
 
 }  // namespace staged
 }  // namespace demo

@@ -6,6 +6,7 @@
 namespace demo {
 namespace shipped {
 
+// [before]
 struct GuardedHandle {
   std::unique_lock<std::mutex> lock;
   vendor::DnnHandle handle;
@@ -23,11 +24,13 @@ void convolve(DnnSupport &support, Buffer out, uint32_t value, Stream stream) {
   preemption_point();
   vendor::convolve(dnn, out, value);
 }
+// [/before]
 
 }  // namespace shipped
 
 namespace guarded {
 
+// [after]
 struct Dnn : VendorTag {
   static constexpr const char *name = "demo.dnn";
   static constexpr uint32_t max_handles = 1;
@@ -41,6 +44,7 @@ void convolve(DnnSupport &, Buffer out, uint32_t value, Stream stream) {
   preemption_point();
   vendor::convolve(dnn->get(), out, value);
 }
+// [/after]
 
 template <class Borrowed, class = void>
 constexpr bool gives_handle = false;
