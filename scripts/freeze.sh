@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Copy the headers to c-tests/abi as this release's record, unless its tag says that it is out.
+# Copy the headers to c-tests/abi as this release's record. --replace refreshes one that is not out.
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib/common.sh"
 [[ $# == 0 || $* == --replace ]] || die "usage: ./dev freeze [--replace]"

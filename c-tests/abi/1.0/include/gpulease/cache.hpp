@@ -117,7 +117,9 @@ class Cache {
                                         static_cast<detail::Build *>(&build), on,
                                         timeout.nanoseconds(), out);
         });
-    if (build.error && !entry) entry = detail::explained(entry.error(), *build.error);
+    if (build.error && !entry) {
+      static_cast<void>(entry = detail::explained(entry.error(), *build.error));
+    }
     return entry;
   }
 

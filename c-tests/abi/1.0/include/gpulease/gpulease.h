@@ -448,8 +448,10 @@ gpulease_status gpulease_discard(struct gpulease_lease *lease);
 
 // Releases a lease from a callback that runs on the lease's stream, after the thing's last use.
 // It calls no driver function and leaves no fence. A block that was also used on other streams is
-// set aside until its context has been synchronised; where the backend cannot do that, as on
-// Level Zero, those other streams are fenced after all.
+// set aside until its context has been synchronised.
+//
+// Errors: `STALE_LEASE`; `BUSY`, with the lease still out, for such a block on a backend that
+// cannot synchronise a context, as Level Zero cannot.
 gpulease_status gpulease_release_from_callback(struct gpulease_lease *lease);
 
 // Declares that a staging block is used on `stream` too, so that its release leaves a fence there

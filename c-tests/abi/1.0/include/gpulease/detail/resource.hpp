@@ -92,8 +92,13 @@ class Resource {
 
  private:
   template <class T>
+  GPULEASE_DETAIL_COLD static void fail(Result<T> &result, Error error) {
+    static_cast<void>(result = std::move(error));  // nvcc takes a bare assignment for a discard.
+  }
+
+  template <class T>
   GPULEASE_DETAIL_COLD static void fail(Result<T> &result, gpulease_status status) {
-    result = last_error(status);
+    fail(result, last_error(status));
   }
 
   /// Null, with the error in `result`, if it fails; the next call then tries again. Racing threads
@@ -103,7 +108,7 @@ class Resource {
     auto backend = backend_.open();
     if (!backend) {
       const Error &error = backend.error();
-      result = Error(error.status(), error.code(), quoted_tag() + ": " + error.message());
+      fail(result, Error(error.status(), error.code(), quoted_tag() + ": " + error.message()));
       return nullptr;
     }
     Config config = config_;

@@ -22,12 +22,16 @@ struct LibraryTag {
   using stream_type = Stream;
   static constexpr uint32_t backend = Kind;
 
+  // A vendor may have deprecated the whole library, which is for its callers to hear.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
   GPULEASE_DETAIL_LOCAL static const void *share_key() { return to_value(Create); }
   GPULEASE_DETAIL_LOCAL static int create(Handle *handle) { return Create(handle); }
   GPULEASE_DETAIL_LOCAL static int destroy(Handle handle) { return Destroy(handle); }
   GPULEASE_DETAIL_LOCAL static int bind(Handle handle, Stream stream) {
     return SetStream(handle, stream);
   }
+#pragma GCC diagnostic pop
 
  protected:
   /// Undoes a borrower's change of stream. It asks first, since setting one can be costly.
