@@ -57,7 +57,7 @@ lint_mypy() {
 lint_snippets() {
   local mode=()
   ! $fix || mode=(--fix)
-  "$JAX_VENV/bin/python" -m pytest -q scripts/checks &&
+  "$JAX_VENV/bin/python" -m pytest -q scripts/checks scripts/mutation &&
     on_files '*.md' -- python3 scripts/checks/snippets.py "${mode[@]}"
 }
 
