@@ -144,10 +144,9 @@ impl Resource for Lock {
         Ok(())
     }
 
-    fn condemn_idle(&self, scope: Scope<'_>) {
-        let in_scope =
-            |slot: &Slot| scope.covers_context(slot.stream().as_ref().map(|s| &*s.context));
-        self.objects.lock().retain(|slot| !(in_scope(slot) && self.evict(slot)));
+    /// An idle object belongs to no context.
+    fn condemn_idle(&self, _scope: Scope<'_>) {
+        self.objects.lock().retain(|slot| !self.evict(slot));
     }
 
     fn bury(&self, _scope: Scope<'_>, _patient: bool) -> bool {

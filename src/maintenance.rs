@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::backend::{NO_STREAM, Raw};
 use crate::error::{Result, Status};
-use crate::fence::Fence;
+use crate::fence::{self, Fence};
 use crate::resource::{Resource, Scope, busy};
 use crate::stream::{Context, Platform, Stream, persist};
 use crate::sync::Arc;
@@ -26,7 +26,28 @@ fn none_busy(residents: &[Arc<dyn Resource>], scope: Scope<'_>) -> Result<()> {
     }
 }
 
+/// If a lease taken meanwhile stops it halfway, what it has condemned is destroyed all the same.
+fn condemn_all(residents: &[Arc<dyn Resource>], scope: Scope<'_>) -> Result<()> {
+    for core in residents.iter().map(|resident| resident.core()) {
+        core.outside_chore().map_err(|error| error.about(&core.meter.label))?;
+    }
+    for (done, resident) in residents.iter().enumerate() {
+        if let Err(error) = resident.condemn(scope) {
+            residents[..done].iter().for_each(|resident| resident.bury_all(scope));
+            return Err(error.about(&resident.core().meter.label));
+        }
+    }
+    Ok(())
+}
+
 impl Platform {
+    /// Fails if a capture hides a fence in `scope`. To wait for it might be to wait for the caller.
+    pub fn check_visible(&self, scope: Scope<'_>) -> Result<()> {
+        let hidden = !self.traits.address_is_identity
+            && self.streams().iter().any(|stream| scope.covers(stream) && stream.poll());
+        if hidden { Err(fence::hidden()) } else { Ok(()) }
+    }
+
     fn target(&self, raw: Raw, what: &str) -> Result<Arc<Stream>> {
         Ok(self.locate(raw)?.outside_capture(what, "end the capture first")?.stream)
     }
@@ -68,12 +89,8 @@ impl Platform {
         let context = self.target(raw, "retire its context")?.context.clone();
         let (scope, residents) = (Scope::Context(&context), self.residents());
         none_busy(&residents, scope)?;
-        for resident in &residents {
-            let core = resident.core();
-            core.outside_chore()
-                .and_then(|()| resident.condemn(scope))
-                .map_err(|e| e.about(&core.meter.label))?;
-        }
+        self.check_visible(scope)?;
+        condemn_all(&residents, scope)?;
         let streams: Vec<_> = self.streams().into_iter().filter(|s| scope.covers(s)).collect();
         let mut quiet: Option<&Arc<Stream>> = None;
         for stream in streams.iter().filter(|stream| !stream.is_cpu()) {
@@ -140,7 +157,10 @@ impl Platform {
     /// Forgets the streams that nothing refers to, and those that their owners have let go of.
     pub(crate) fn sweep_streams(&self, may_block: bool) {
         let residents = self.residents();
-        for stream in self.streams() {
+        let mut streams = self.streams();
+        // Predecessors first, so that this list no longer counts among their users.
+        streams.sort_by_key(|stream| stream.is_described());
+        for stream in streams {
             stream.poll();
             if self.is_left_behind(&stream, may_block)
                 && none_busy(&residents, Scope::Stream(&stream)).is_ok()

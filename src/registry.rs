@@ -73,6 +73,7 @@ pub fn open<R: Resource, H: Any + Send + Sync>(
 
 /// Undoes one `open`, and returns the resource if that was its last.
 pub fn close(kind: Kind, handle: Raw) -> Result<Option<Arc<dyn Resource>>> {
+    let mut looked = false;
     loop {
         let mut openings = OPENINGS.lock();
         let position =
@@ -93,6 +94,14 @@ pub fn close(kind: Kind, handle: Raw) -> Result<Option<Arc<dyn Resource>>> {
         if last {
             if resource.is_busy(Scope::All) {
                 return Err(about(busy()));
+            }
+            if !std::mem::replace(&mut looked, true) && resource.measure().fences_pending > 0 {
+                drop(openings);
+                let visible = resource.core().platform.check_visible(Scope::All);
+                if resource.measure().fences_pending > 0 {
+                    visible.map_err(about)?;
+                }
+                continue;
             }
             if let Some(trail) = resource.lingering() {
                 drop(openings);

@@ -273,6 +273,15 @@ fn no_reuse_before_the_fence(world: &World, subject: Subject) {
 }
 for_each!(no_reuse_before_the_fence: fenced_lock, capped_pool, staging, exclusive_cache);
 
+fn the_next_holder_leaves_the_last_stream_free(world: &World, subject: Subject) {
+    let held = (subject.take)(FAST, FOREVER).unwrap();
+    let next = world.spawn_use(&subject, FAST + 1);
+    world.end(&held, Ending::Release);
+    world.platform.retire_stream(FAST).unwrap();
+    next.join().unwrap();
+}
+for_each!(the_next_holder_leaves_the_last_stream_free: fenced_lock, exclusive_cache);
+
 fn one_of_two_releases_counts(world: &World, subject: Subject) {
     let (lease, arena) = ((subject.take)(FAST, FOREVER).unwrap(), world.arena);
     let release = move || arena.release(&lease, Ending::Release).err().map(|error| error.status());

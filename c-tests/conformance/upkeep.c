@@ -157,3 +157,34 @@ TEST(a_resource_that_is_opened_again_starts_empty) {
     CHECK_OK(close_resource(&again));
   }
 }
+
+TEST(retiring_one_of_a_values_streams_does_not_end_the_work_of_another) {
+  void *retired = new_stream(0), *busy = new_stream(0), *discarding = new_stream(0);
+  resource *cache = open_kind(SHARED_CACHE);
+  USE(cache, ITEM, retired);
+  stalled_use use = use_and_stall(cache, ITEM, busy);
+  gpulease_lease last = TAKE(cache, ITEM, discarding);
+  CHECK_OK(gpulease_discard(&last));
+  retire_stream(retired);
+  check_waits_for(use.stall, close_and_check, cache);
+  CHECK(job_is_done(use.work));
+}
+
+static gpulease_status nested_status;
+
+static int32_t retire_from_destroy(callback_kind kind, thing *value) {
+  if (kind == DESTROY) nested_status = gpulease_context_retire(fx()->backend, value->bound);
+  return 0;
+}
+
+TEST(context_retire_from_a_destroy_callback_is_busy_and_changes_nothing) {
+  void *stream = new_stream(0);
+  resource *cache = open_kind(SHARED_CACHE), *pool = open_kind(FREE_POOL);
+  void *value = USE(cache, ITEM, stream);
+  USE(pool, ITEM, stream);
+  finish_stream(stream);
+  pool->hook = retire_from_destroy;
+  trim(stream);
+  CHECK_STATUS(nested_status, GPULEASE_BUSY);
+  CHECK_EQ(USE(cache, ITEM, stream), value);
+}

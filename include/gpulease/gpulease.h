@@ -493,7 +493,8 @@ gpulease_status gpulease_pool_reserve(struct gpulease_pool *pool, void *stream, 
 
 // Undoes one open. The last close waits for the device and destroys every handle.
 //
-// Errors: `BUSY` from the last close while a lease is out or a graph uses a handle.
+// Errors: `BUSY` from the last close while a lease is out or a graph uses a handle;
+// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
 gpulease_status gpulease_pool_close(struct gpulease_pool *pool);
 
 // Opens a lock, or joins the one with this tag. It calls no driver, and does not block.
@@ -518,7 +519,8 @@ gpulease_status gpulease_lock_acquire(struct gpulease_lock *lock,
 
 // Undoes one open. The last close waits for the lock's fences.
 //
-// Errors: `BUSY` from the last close while a lease is out.
+// Errors: `BUSY` from the last close while a lease is out;
+// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
 gpulease_status gpulease_lock_close(struct gpulease_lock *lock);
 
 // Opens staging, or joins that with this tag and an equal config. It allocates nothing yet.
@@ -566,7 +568,8 @@ gpulease_status gpulease_staging_download(struct gpulease_staging *staging,
 
 // Undoes one open. The last close waits for the device and frees all memory.
 //
-// Errors: `BUSY` from the last close while a lease is out or a graph uses a block.
+// Errors: `BUSY` from the last close while a lease is out or a graph uses a block;
+// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
 gpulease_status gpulease_staging_close(struct gpulease_staging *staging);
 
 // Opens a cache, or joins the one with this tag and an equal config. It calls no driver and no
@@ -594,14 +597,16 @@ gpulease_status gpulease_cache_acquire(struct gpulease_cache *cache,
 // Destroys the key's value in every context, and blocks until the device is done with it. An
 // absent key is no error.
 //
-// Errors: `BUSY` while the key is leased, being built or used by a graph.
+// Errors: `BUSY` while the key is leased, being built or used by a graph;
+// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
 gpulease_status gpulease_cache_erase(struct gpulease_cache *cache,
                                      const void *key,
                                      size_t key_size);
 
 // Undoes one open. The last close waits for the device and destroys every value.
 //
-// Errors: `BUSY` from the last close while a lease is out or a graph uses a value.
+// Errors: `BUSY` from the last close while a lease is out or a graph uses a value;
+// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
 gpulease_status gpulease_cache_close(struct gpulease_cache *cache);
 
 // Call it before destroying a stream. It waits for the stream's work, drops its fences and frees

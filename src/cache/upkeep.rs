@@ -16,14 +16,19 @@ impl Entry {
         scope.covers_context(self.context.as_deref())
     }
 
+    fn whole_trail(&self) -> Trail {
+        let mut trail = self.trail.clone();
+        self.tickets.iter().for_each(|ticket| trail.merge(ticket.trail()));
+        trail
+    }
+
     /// Claims every ticket if the entry is neither leased nor fenced. Otherwise it adds the fences
     /// that are in the way to `fences`.
     fn seize_if_idle(&self, fences: &mut Trail) -> bool {
         if self.is_building() || !Slot::seize_all(self.tickets.iter().copied()) {
             return false;
         }
-        let mut trail = self.trail.clone();
-        self.tickets.iter().for_each(|ticket| trail.merge(ticket.trail()));
+        let trail = self.whole_trail();
         if trail.has_ended() {
             return true;
         }
@@ -87,9 +92,11 @@ impl Cache {
 
     /// Destroys the key's value in every context, once the device is done with it.
     pub fn erase(&self, key: &[u8]) -> Result<()> {
-        let _chore = self.core.chore();
+        let (_chore, hash, mut trail) = (self.core.chore(), hash(key), Trail::default());
+        self.table.lock().with_key(key, hash).for_each(|entry| trail.merge(entry.whole_trail()));
+        trail.check_visible()?;
         let mut table = self.table.lock();
-        let ids: Vec<_> = table.with_key(key, hash(key)).map(|entry| entry.identity.id).collect();
+        let ids: Vec<_> = table.with_key(key, hash).map(|entry| entry.identity.id).collect();
         let erased = table.remove_all(&self.core, &ids)?;
         drop(table);
         self.core.destroy(&*self.callbacks, erased);

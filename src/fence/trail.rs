@@ -2,11 +2,11 @@
 
 use smallvec::SmallVec;
 
-use super::{Fence, failed};
+use super::{Fence, failed, hidden};
 use crate::backend::{GraphLife, Progress};
 use crate::error::{Error, Result, Status};
 use crate::meter::Stats;
-use crate::stream::{Stream, persist};
+use crate::stream::{Context, Stream, persist};
 use crate::sync::Arc;
 use crate::wait::{Deadline, Wait};
 
@@ -21,6 +21,8 @@ enum Mark {
     Broken(Arc<Stream>, i32),
     /// Work that only a synchronisation can outlast.
     Unfenced(Arc<Stream>),
+    /// Such work on several streams, so that retiring one of them does not end it.
+    Scattered(Arc<Context>),
     Graph(Arc<GraphLife>),
 }
 
@@ -36,6 +38,7 @@ impl Mark {
     fn is_over(&self) -> bool {
         match self {
             Self::Unfenced(stream) => stream.is_drained(),
+            Self::Scattered(context) => context.is_gone(),
             Self::Graph(life) => life.has_ended(),
             _ => self.progress() == Progress::Done,
         }
@@ -46,7 +49,36 @@ impl Mark {
             Self::Fence(Fence { stream, .. })
             | Self::Broken(stream, _)
             | Self::Unfenced(stream) => Some(stream),
-            Self::Graph(_) => None,
+            Self::Scattered(_) | Self::Graph(_) => None,
+        }
+    }
+
+    /// The context that has to be synchronised as a whole to outlast it.
+    fn unfenced_context(&self) -> Option<&Arc<Context>> {
+        match self {
+            Self::Unfenced(stream) if !stream.context.traits.holds_streams => Some(&stream.context),
+            Self::Scattered(context) => Some(context),
+            _ => None,
+        }
+    }
+
+    /// Stands for `new` too from now on, if it can.
+    fn absorb(&mut self, new: &Self) -> bool {
+        match (&mut *self, new) {
+            (Self::Fence(old), Self::Fence(new)) if Arc::ptr_eq(&old.stream, &new.stream) => {
+                old.absorb(new);
+                true
+            }
+            (Self::Broken(old, _), Self::Broken(new, _)) => Arc::ptr_eq(old, new),
+            (Self::Graph(old), Self::Graph(new)) => Arc::ptr_eq(old, new),
+            (Self::Unfenced(old), Self::Unfenced(new)) if Arc::ptr_eq(old, new) => true,
+            _ => match (self.unfenced_context(), new.unfenced_context()) {
+                (Some(old), Some(new)) if Arc::ptr_eq(old, new) => {
+                    *self = Self::Scattered(new.clone());
+                    true
+                }
+                _ => false,
+            },
         }
     }
 }
@@ -76,17 +108,7 @@ pub struct Trail(SmallVec<[Mark; 2]>);
 impl Trail {
     fn add(&mut self, mark: Mark) {
         self.0.retain(|old| !old.is_over());
-        let absorbed = |old: &mut Mark| match (old, &mark) {
-            (Mark::Fence(old), Mark::Fence(new)) if Arc::ptr_eq(&old.stream, &new.stream) => {
-                old.absorb(new);
-                true
-            }
-            (Mark::Broken(old, _), Mark::Broken(new, _)) => Arc::ptr_eq(old, new),
-            (Mark::Unfenced(old), Mark::Unfenced(new)) => old.synchronizes_with(new),
-            (Mark::Graph(old), Mark::Graph(new)) => Arc::ptr_eq(old, new),
-            _ => false,
-        };
-        match self.0.iter_mut().position(absorbed) {
+        match self.0.iter_mut().position(|old| old.absorb(&mark)) {
             Some(position) => self.0[position..].rotate_left(1),
             None => self.0.push(mark),
         }
@@ -227,6 +249,12 @@ impl Trail {
         failed.iter().filter_map(Mark::stream).for_each(|stream| self.add_unfenced(stream));
     }
 
+    /// Fails if `outlast` would have to wait for a capture to end, which may be this thread's.
+    pub fn check_visible(&self) -> Result<()> {
+        let is_hidden = |fence: &Fence| fence.query() == Progress::Hidden;
+        if self.pending().any(is_hidden) { Err(hidden()) } else { Ok(()) }
+    }
+
     /// Blocks until the device is done with the thing, however its work ends.
     pub fn outlast(mut self) {
         let mut wait = Wait::unmetered(Deadline::FOREVER);
@@ -239,7 +267,10 @@ impl Trail {
         // A failed query does not prove that the work has stopped.
         self.forgive();
         for mark in self.0.iter().filter(|mark| !mark.is_over()) {
-            mark.stream().inspect(|stream| stream.quiesce());
+            match mark {
+                Mark::Scattered(context) => context.quiesce(),
+                _ => _ = mark.stream().inspect(|stream| stream.quiesce()),
+            }
         }
     }
 

@@ -168,7 +168,8 @@ pub unsafe extern "C" fn gpulease_cache_acquire(
 /// Destroys the key's value in every context, and blocks until the device is done with it. An
 /// absent key is no error.
 ///
-/// Errors: `BUSY` while the key is leased, being built or used by a graph.
+/// Errors: `BUSY` while the key is leased, being built or used by a graph;
+/// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpulease_cache_erase(
     cache: *mut gpulease_cache,
@@ -181,7 +182,8 @@ pub unsafe extern "C" fn gpulease_cache_erase(
 
 /// Undoes one open. The last close waits for the device and destroys every value.
 ///
-/// Errors: `BUSY` from the last close while a lease is out or a graph uses a value.
+/// Errors: `BUSY` from the last close while a lease is out or a graph uses a value;
+/// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpulease_cache_close(cache: *mut gpulease_cache) -> gpulease_status {
     handle::close(cache)

@@ -76,7 +76,12 @@ impl Slot {
                 outcome = outcome.and(marks.mark(stream));
             }
         }
-        self.body.lock().trail.merge(marks);
+        let mut body = self.body.lock();
+        body.trail.merge(marks);
+        if body.roams {
+            body.streams.clear();
+        }
+        drop(body);
         if tsan::is_present() {
             self.owner().inspect(|owner| owner.core().pass_on_fences(self, owner.shares_values()));
         }

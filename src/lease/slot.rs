@@ -48,6 +48,9 @@ pub struct Body {
     pub owner: Option<std::sync::Weak<dyn Resource>>,
     /// The streams of the current lease, or else of the last one.
     pub streams: SmallVec<[Arc<Stream>; 1]>,
+    /// The next claim may come from any stream, so `streams` is emptied when a lease ends.
+    /// Otherwise that claim would make the last stream look busy.
+    pub(super) roams: bool,
     pub trail: Trail,
     pub(super) line: Line,
     /// The generation at which the slot would have served no lease for its owner.

@@ -92,11 +92,17 @@ impl Slot {
         wait: &mut Wait<'_>,
     ) -> Result<Lease> {
         self.set_stream(stream, stream.is_some());
-        self.order(waiter, wait).inspect_err(|error| {
+        let ordered = self.order(waiter, wait);
+        let mut body = self.body.lock();
+        body.roams = true;
+        if let Err(error) = ordered {
+            body.streams.clear();
             if error.status() == Status::DriverFailed {
-                self.body.lock().trail.forgive();
+                body.trail.forgive();
             }
-        })?;
+            return Err(error);
+        }
+        drop(body);
         Ok(self.sign(self.grant()))
     }
 }

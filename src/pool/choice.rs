@@ -1,7 +1,7 @@
 //! Which handle an acquire gets, and how it waits when there is none.
 
 use super::Pool;
-use super::home::{Home, State};
+use super::home::{Home, Spare, State};
 use crate::backend::Progress;
 use crate::error::{Error, Result, Status};
 use crate::fence::{self, Fence, Standing};
@@ -22,7 +22,8 @@ pub(super) enum Purpose {
 pub(super) enum Source {
     /// It is bound to the caller's stream already.
     Own,
-    Spare,
+    /// `kept` is as in `Spare`.
+    Spare { kept: bool },
     /// It is still bound to this stream.
     Taken(Arc<Stream>),
     /// The caller creates it, after destroying the one that it replaces.
@@ -216,9 +217,9 @@ impl Pool {
         let usable = |kept| home.spares.iter().rposition(|s| s.kept == kept && !s.slot.in_graph());
         let Some(position) = usable(false).or_else(|| usable(true)) else { return Ok(None) };
         self.assign(home.spares[position].slot, stream)?;
-        let slot = home.spares.remove(position).slot;
+        let Spare { slot, kept } = home.spares.remove(position);
         home.bound.push(slot);
-        Ok(Some((slot, Source::Spare)))
+        Ok(Some((slot, Source::Spare { kept })))
     }
 
     /// An idle handle of any stream: one whose work has ended, else one that can be waited for.
@@ -255,13 +256,16 @@ impl Pool {
     }
 
     /// Gives up a claimed slot whose earlier work could not be waited for.
-    pub(super) fn put_back(&self, slot: &'static Slot, at: &Located, former: Option<&Arc<Stream>>) {
-        let mut state = self.state.lock();
+    pub(super) fn put_back(&self, slot: &'static Slot, at: &Located, source: &Source) {
+        let (mut state, former) = (self.state.lock(), source.former());
         let home = state.home(&at.stream.context);
         arrive(home, former);
         let usable = slot.trail().failure().is_none()
             && former.is_none_or(|former| self.assign(slot, former).is_ok());
-        if usable {
+        if let (true, &Source::Spare { kept }) = (usable, source) {
+            home.unlist(slot);
+            home.shelve(&self.core, slot, kept);
+        } else if usable {
             slot.unseize();
         } else {
             home.unlist(slot);

@@ -48,7 +48,7 @@ impl Home {
         }
     }
 
-    /// Makes a spare of a claimed slot that is in no list, and whose work has ended.
+    /// Makes a spare of a claimed slot that is in no list. It keeps its trail.
     pub fn shelve(&mut self, core: &Core, slot: &'static Slot, kept: bool) {
         core.index.remove(slot);
         slot.clear(RESERVED);

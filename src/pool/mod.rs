@@ -157,9 +157,7 @@ impl Opener {
         match source {
             Source::New(replaced) => self.create(slot, replaced, at, wait),
             Source::Own if !slot.has(FENCED) => Ok(()),
-            _ => slot
-                .order(waiter, wait)
-                .inspect_err(|_| self.pool.put_back(slot, at, source.former())),
+            _ => slot.order(waiter, wait).inspect_err(|_| self.pool.put_back(slot, at, &source)),
         }
     }
 

@@ -3,6 +3,7 @@
 use crate::backend::{ContextInfo, Driver, Traits};
 use crate::error::Result;
 use crate::sync::{Acquire, AtomicBool, Release, serial};
+use crate::wait::blocking;
 
 /// How often a driver call is tried where giving up would leak or endanger something.
 const TRIES: usize = 3;
@@ -46,6 +47,14 @@ impl Context {
             self.mark_gone();
         }
         !self.is_gone()
+    }
+
+    /// Blocks until the work so far on all its streams has ended, where the driver can tell. If the
+    /// driver keeps failing, the context is dead and nothing runs in it.
+    pub fn quiesce(&self) {
+        if self.traits.synchronizes_contexts && self.is_alive() {
+            _ = blocking(|| persist(|| self.driver.synchronize_context(&self.info)));
+        }
     }
 
     /// Runs `call` with the context current.

@@ -139,18 +139,15 @@ impl Stream {
     }
 
     /// Blocks until the stream's work so far has ended, without touching a stream that its owner
-    /// may have destroyed. If the driver keeps failing, the context is dead and nothing runs in it.
+    /// may have destroyed.
     pub fn quiesce(&self) {
-        let (driver, traits) = (self.driver(), self.context.traits);
-        if self.is_cpu() || self.is_drained() || !self.context.is_alive() {
+        if self.is_cpu() || self.is_drained() {
             return;
         }
-        blocking(|| {
-            if traits.holds_streams {
-                self.visit(|| persist(|| driver.synchronize_stream(&self.info)));
-            } else if traits.synchronizes_contexts {
-                _ = persist(|| driver.synchronize_context(&self.context.info));
-            }
-        });
+        if !self.context.traits.holds_streams {
+            self.context.quiesce();
+        } else if self.context.is_alive() {
+            blocking(|| self.visit(|| persist(|| self.driver().synchronize_stream(&self.info))));
+        }
     }
 }

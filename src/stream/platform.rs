@@ -219,13 +219,14 @@ impl Platform {
     }
 
     /// Strikes `stream` off and closes it; with `if_unused`, only if the caller's is the last other
-    /// reference and no fence is pending.
+    /// reference, no fence is pending, and nothing is filed under its predecessor.
     pub fn remove_stream(&self, stream: &Arc<Stream>, if_unused: bool) {
         let mut directory = self.directory.lock();
         let mut shard = self.shard(stream.name).lock();
         let pending = || !stream.context.is_gone() && stream.timeline.last_pending().is_some();
+        let leads_on = stream.predecessor.as_ref().is_some_and(|p| Arc::strong_count(p) > 2);
         if !shard.get(&stream.name).is_some_and(|known| Arc::ptr_eq(known, stream))
-            || (if_unused && (Arc::strong_count(stream) > 2 || pending()))
+            || (if_unused && (Arc::strong_count(stream) > 2 || leads_on || pending()))
         {
             return;
         }

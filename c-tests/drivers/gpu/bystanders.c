@@ -106,6 +106,34 @@ TEST(a_fence_from_before_its_streams_capture_is_met_or_refused) {
   }
 }
 
+TEST(a_spare_whose_old_fence_is_hidden_is_still_bound_before_its_next_lease) {
+  void *captured = new_stream(0), *retired = new_stream(0), *next = new_stream(0);
+  resource *pool = open_kind(STREAM_WAITS_POOL);
+  stalled_use use = use_and_stall(pool, ITEM, captured);
+  USE_NOW(pool, ITEM, retired);
+  fx()->resume(use.stall);
+  retire_stream(retired);
+  begin_plain_capture(captured);
+  if (captures_hide_old_events()) CHECK_REFUSED(pool, ITEM, next, FOREVER, GPULEASE_CAPTURING);
+  drop_graph(end_capture(captured));
+  CHECK_EQ(((thing *)USE(pool, ITEM, next))->bound, next);
+}
+
+TEST(closing_does_not_wait_for_the_callers_own_capture) {
+  void *captured = new_stream(0), *other = new_stream(0);
+  bool hides = captures_hide_old_events();
+  FOR_EACH(subject, hides ? FENCED | BOUNDED_CACHE : HOST_WAITS_LOCK) {
+    USE(subject, ITEM, captured);
+    finish_stream(captured);
+    begin_plain_capture(captured);
+    if (kind & CACHES) CHECK_STATUS(erase(subject, ITEM), GPULEASE_CAPTURING);
+    if (hides) CHECK_STATUS(gpulease_context_retire(fx()->backend, other), GPULEASE_CAPTURING);
+    CHECK_STATUS(close_resource(subject), hides ? GPULEASE_CAPTURING : GPULEASE_OK);
+    drop_graph(end_capture(captured));
+    CHECK_EQ(subject->calls[DESTROY], 0);
+  }
+}
+
 TEST(the_legacy_stream_is_refused_while_a_blocking_stream_is_captured) {
   fx()->set_current_device(0);
   void *blocking = new_blocking_stream();

@@ -146,3 +146,18 @@ TEST(a_per_thread_stream_can_be_captured) {
     drop_graph(use.graph);
   }
 }
+
+TEST(trim_does_not_part_a_stream_from_the_handle_of_its_first_capture) {
+  resource *pool = open_kind(FREE_POOL);
+  void *stream = new_stream(0);
+  CHECK_OK(gpulease_pool_reserve(pool->pool, NO_STREAM, 1));
+  captured_use first = capture_use(pool, ITEM, stream);
+  trim(stream);
+  captured_use second = capture_use(pool, ITEM, stream);
+  CHECK_EQ(second.value, first.value);
+  trim(stream);
+  retire_stream(stream);
+  CHECK_EQ(((thing *)first.value)->bound, NULL);
+  drop_graph(first.graph);
+  drop_graph(second.graph);
+}
