@@ -114,7 +114,7 @@ void bytes_held(State &state) {
 BENCHMARK(bytes_held<Ours>)->Iterations(5)->Repetitions(1);
 BENCHMARK(bytes_held<Pytorch>)->Iterations(5)->Repetitions(1);
 
-// Bytes held after 4,000 blocks over those after 2,000, with one of four streams stalled.
+// Bytes held after 8,000 blocks over those after 4,000, with one of four streams stalled.
 template <class Design>
 void growth_when_stalled(State &state) {
   for (auto _ : state) {
@@ -125,7 +125,7 @@ void growth_when_stalled(State &state) {
     double held[2];
     for (double &bytes : held) {
       std::mt19937_64 random(1);
-      for (int i = 0; i < 2000; i++) streams[i % 3].stage(design, log_uniform(random, 64 * kMiB));
+      for (int i = 0; i < 4000; i++) streams[i % 3].stage(design, log_uniform(random, 64 * kMiB));
       bytes = pinned_bytes();
     }
     state.counters["figure"] = held[1] / held[0];

@@ -69,7 +69,7 @@ COUNTED = [
     ("Queries for each 4 KiB block, the stream keeping up", "queries<{}>/0", 0.25),
     ("Queries for each 4 KiB block, 1,000 in flight", "queries<{}>/1000", 0.25),
     ("Peak bytes held over peak bytes needed", "bytes_held<{}>", 1.35),
-    ("Growth from 2,000 to 4,000 blocks, one stream stalled", "growth_when_stalled<{}>", 1.01),
+    ("Growth from 4,000 to 8,000 blocks, one stream stalled", "growth_when_stalled<{}>", 1.01),
 ]
 MEMORY = {
     "a stream, of 1,000": "0/1000",
