@@ -36,7 +36,9 @@ compiles(with_hipcc "${GPULEASE_HIPCC}" -x hip --offload-arch=gfx900 -Wall -Wext
 # Each fault is one line in a file that otherwise compiles, and has to draw this diagnostic.
 foreach(fault HANDLE_OF_A_TEMPORARY:deleted BLOCK_OF_A_TEMPORARY:deleted
         VALUE_OF_A_TEMPORARY:deleted COPIED_LEASE:deleted IGNORED_LOCK:nodiscard
-        WRITE_TO_A_SHARED_ENTRY:read-only|const-qualified PADDED_KEY:gpulease:.*key)
+        WRITE_TO_A_SHARED_ENTRY:read-only|const-qualified PADDED_KEY:gpulease:.*key
+        EXTENDED_KEY:gpulease:.*elements TESTED_TEMPORARY:gpulease:.*tested
+        ADDRESS_OF_A_HANDLE:gpulease:.*handle HIDDEN_CAP:private)
   string(REGEX MATCH "^([A-Z_]+):(.*)" _ "${fault}")
   string(TOLOWER "refuses_${CMAKE_MATCH_1}" name)
   compiles(${name} "${CMAKE_CXX_COMPILER}" ${strict} -D${CMAKE_MATCH_1} ${uses})

@@ -10,6 +10,10 @@ struct Blas {
   static int destroy(void *) { return 0; }
   static int bind(void *, void *) { return 0; }
   static int reset(void *) { return 0; }
+#ifdef HIDDEN_CAP
+ private:
+  static constexpr uint32_t max_handles = 1;
+#endif
 };
 
 struct Padded {
@@ -45,6 +49,15 @@ bool use(void *stream) {
   entry->get() = 2;
 #elif defined(PADDED_KEY)
   gpulease::Cache<Padded, int>("padded").erase({}).value();
+#elif defined(TESTED_TEMPORARY)
+  if (!lock.acquire(stream)) return false;
+#elif defined(ADDRESS_OF_A_HANDLE)
+  const auto variable = lock.acquire(&stream);
+#elif defined(EXTENDED_KEY)
+  struct Typed : std::string {
+    size_t type;
+  };
+  gpulease::Cache<Typed, int>("typed").erase({}).value();
 #endif
   return held && host->enqueue([] {}) && gpulease::report() && blas->release();
 }

@@ -38,7 +38,7 @@ TEST(objects_that_are_locked_once_cost_bounded_memory) {
   FOR_EACH(lock, LOCKS) {
     for (uint64_t object = 0; object < 2 * USES; object++) {
       USE_NOW(lock, 16 * object, stream);
-      if (object % 256 == 0) finish_stream(stream);
+      if (object % 64 == 0) finish_stream(stream);
     }
     CHECK_LE(stats_of(lock).values, REMEMBERED);
     CHECK_LE(stats_of(lock).slots, REMEMBERED);

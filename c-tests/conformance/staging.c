@@ -28,6 +28,8 @@ TEST(blocks_that_are_out_never_overlap) {
   for (int round = 0; round < 2000; round++) {
     gpulease_lease *block = &blocks[test_random(&seed) % HELD];
     CHECK_OK(gpulease_release(block));
+    // PoCL takes cubic time over a backlog of markers on an out-of-order queue.
+    if (round % HELD == 0) finish_stream(stream);
     *block = TAKE(staging, 1 + test_random(&seed) % (64 * KIB), stream);
     uintptr_t start = (uintptr_t)block->value;
     for (gpulease_lease *other = blocks; other < blocks + HELD; other++) {

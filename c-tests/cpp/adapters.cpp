@@ -57,3 +57,19 @@ TEST(each_status_has_its_matching_code) {
   for (int status = 1; status <= GPULEASE_INTERNAL; status++) CHECK(code(status) != Code::kUnknown);
   CHECK(code(GPULEASE_INTERNAL + 100) == Code::kUnknown);
 }
+
+#ifdef ADAPTER_XLA
+TEST(dimensions_as_a_key_are_compared_by_value) {
+  using Dimensions = xla::ffi::AnyBuffer::Dimensions;
+  static gpulease::Cache<Dimensions, int64_t> alone("test.shapes");
+  static gpulease::Cache<std::pair<int, Dimensions>, int64_t> paired("test.typed-shapes");
+  int64_t shape[] = {4, 4};
+  for (const int64_t rows : {4, 100}) {
+    shape[0] = rows;
+    const auto first = alone.acquire({shape, 2}, nullptr, [&] { return rows; });
+    const auto second = paired.acquire({1, {shape, 2}}, nullptr, [&] { return rows; });
+    CHECK_EQ(first->get(), rows);
+    CHECK_EQ(second->get(), rows);
+  }
+}
+#endif

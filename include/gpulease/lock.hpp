@@ -31,6 +31,9 @@ class Lock {
   template <class T>
   GPULEASE_DETAIL_LOCAL Result<Lease<T *>> acquire(T *object, void *stream,
                                                    Timeout timeout = forever, CallSite site = {}) {
+    static_assert(!std::is_pointer_v<T>,
+                  "gpulease: this locks the variable that holds a handle; pass the handle itself, "
+                  "or cast its address to void *");
     return resource_.lease<Lease<T *>>(
         stream, site, [&](gpulease_lock *lock, void *on, gpulease_lease *out) {
           return gpulease_lock_acquire(lock, detail::to_value(object), on, timeout.nanoseconds(),

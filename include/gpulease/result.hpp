@@ -73,7 +73,12 @@ class [[nodiscard]] Result {
   Result(Error error) : state_(std::in_place_index<1>, std::move(error)) {}
   explicit Result(std::in_place_t) : state_(std::in_place_index<0>) {}
 
-  explicit operator bool() const noexcept { return state_.index() == 0; }
+  explicit operator bool() const &noexcept { return state_.index() == 0; }
+  explicit operator bool() const &&noexcept {
+    static_assert(!std::is_base_of_v<detail::Guard, T>,
+                  "gpulease: this lease would end as soon as it has been tested; name it");
+    return state_.index() == 0;
+  }
   /// `GPULEASE_OK`, or the error's status.
   gpulease_status status() const noexcept { return *this ? GPULEASE_OK : error().status(); }
   const Error &error() const noexcept {

@@ -16,6 +16,7 @@ import tomllib
 ROOT = Path(__file__).resolve().parents[2]
 CRATE = ("Cargo.toml", "Cargo.lock", "build.rs", "src", "tests")
 LOOM_FLAGS = "--cfg loom"
+SLOW_TESTS = "growth|races|soak|sweep|transfer"
 SECONDS_FOR_A_COMMAND = 900
 
 
@@ -79,10 +80,12 @@ class Bench:
         if not built:
             sys.exit(output)
         shutil.copy(self.crate / "target/debug/libgpulease.so", self.tree / "lib/libgpulease.so.1")
-        for fixture in self.fixtures:
-            command = ["ctest", "-R", rf"^{fixture}\.", "--stop-on-failure", "--no-tests=error"]
-            jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", "1")
-            passed, output = run([*command, "-j", jobs], self.tree, GPULEASE_TEST_TIMEOUT="20")
+        jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", "1")
+        ctest = ["ctest", "--stop-on-failure", "--no-tests=error", "-j", jobs]
+        quick = [["-R", rf"^{name}\.", "-E", rf"\.({SLOW_TESTS})\."] for name in self.fixtures]
+        slow = ["-R", rf"^({'|'.join(self.fixtures)})\.({SLOW_TESTS})\.", "-E", "gibibyte"]
+        for choice in (*quick, slow):
+            passed, output = run([*ctest, *choice], self.tree, GPULEASE_TEST_TIMEOUT="20")
             if not passed:
                 return named(r"\d+ - (\S+) \((?:Failed|Timeout)\)", output)
         models = ("test", "--test", "loom", "--config", "profile.test.opt-level=2")

@@ -22,8 +22,10 @@ pub extern "C" fn gpulease_stream_retire(
 
 /// Call it before destroying or resetting the context of `stream`. It waits for the device, and
 /// destroys every handle, block and cache value of that context, even after a device failure.
+/// Pass a stream of the context, not the context itself.
 ///
 /// Errors: `BUSY` while a lease in the context is out or a graph uses something of it; `CAPTURING`.
+/// If a racing acquire is what makes it busy, idle things may have been destroyed all the same.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpulease_context_retire(
     backend: *mut gpulease_backend,

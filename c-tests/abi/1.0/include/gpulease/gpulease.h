@@ -618,8 +618,10 @@ gpulease_status gpulease_stream_retire(struct gpulease_backend *backend, void *s
 
 // Call it before destroying or resetting the context of `stream`. It waits for the device, and
 // destroys every handle, block and cache value of that context, even after a device failure.
+// Pass a stream of the context, not the context itself.
 //
 // Errors: `BUSY` while a lease in the context is out or a graph uses something of it; `CAPTURING`.
+// If a racing acquire is what makes it busy, idle things may have been destroyed all the same.
 gpulease_status gpulease_context_retire(struct gpulease_backend *backend, void *stream);
 
 // Gives back what is idle in the context of `stream`; with `GPULEASE_NO_STREAM`, in every context.

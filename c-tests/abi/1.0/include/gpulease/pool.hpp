@@ -19,10 +19,10 @@ struct Has : std::false_type {};
 template <template <class> class Member, class Tag>
 struct Has<Member, Tag, std::void_t<Member<Tag>>> : std::true_type {};
 
-// An optional callback is found by name, so that a wrong signature is an error and is not passed
-// over: in a class with two bases, a name that both have is ambiguous, overloaded or not.
+// An optional member is found by name, so that a private one or a wrong signature is an error and
+// is not passed over: in a class with two bases, a name that both have is ambiguous.
 struct Optional {
-  char bind, reset, share_key;
+  char bind, reset, share_key, max_handles, flags, max_concurrent_creates, out_of_memory_code;
 };
 template <class Tag>
 struct Probe : Tag, Optional {};
@@ -32,15 +32,15 @@ template <class Tag>
 using NoReset = decltype(&Probe<Tag>::reset);
 template <class Tag>
 using NoShareKey = decltype(&Probe<Tag>::share_key);
+template <class Tag>
+using NoMaxHandles = decltype(&Probe<Tag>::max_handles);
+template <class Tag>
+using NoFlags = decltype(&Probe<Tag>::flags);
+template <class Tag>
+using NoMaxCreates = decltype(&Probe<Tag>::max_concurrent_creates);
+template <class Tag>
+using NoOutOfMemoryCode = decltype(&Probe<Tag>::out_of_memory_code);
 
-template <class Tag>
-using MaxHandles = decltype(Tag::max_handles);
-template <class Tag>
-using Flags = decltype(Tag::flags);
-template <class Tag>
-using MaxCreates = decltype(Tag::max_concurrent_creates);
-template <class Tag>
-using OutOfMemoryCode = decltype(Tag::out_of_memory_code);
 template <class Tag>
 using CreateForRequest = decltype(Tag::create(std::declval<typename Tag::handle_type *>(),
                                               std::declval<const gpulease_request &>()));
@@ -156,11 +156,11 @@ class Pool {
     if constexpr (!Has<detail::NoReset, Tag>::value) config.reset = reset;
     if constexpr (!Has<detail::NoShareKey, Tag>::value)
       config.share_key = detail::to_value(Tag::share_key());
-    if constexpr (Has<detail::MaxHandles, Tag>::value) config.max_handles = Tag::max_handles;
-    if constexpr (Has<detail::Flags, Tag>::value) config.flags = Tag::flags;
-    if constexpr (Has<detail::MaxCreates, Tag>::value)
+    if constexpr (!Has<detail::NoMaxHandles, Tag>::value) config.max_handles = Tag::max_handles;
+    if constexpr (!Has<detail::NoFlags, Tag>::value) config.flags = Tag::flags;
+    if constexpr (!Has<detail::NoMaxCreates, Tag>::value)
       config.max_concurrent_creates = Tag::max_concurrent_creates;
-    if constexpr (Has<detail::OutOfMemoryCode, Tag>::value)
+    if constexpr (!Has<detail::NoOutOfMemoryCode, Tag>::value)
       config.out_of_memory_code = static_cast<int32_t>(Tag::out_of_memory_code);
   }
 

@@ -12,12 +12,37 @@
 
 namespace gpulease::detail {
 
+template <class T>
+auto elements(const T &range, int) -> decltype(range.data() + range.size()) {
+  return range.data();
+}
+// XLA's Span has no `data`.
+template <class T>
+auto elements(const T &range, long) -> decltype(range.begin() + range.size()) {
+  return range.begin();
+}
+
+template <class T>
+using Elements = decltype(detail::elements(std::declval<const T &>(), 0));
+template <class T>
+using Element = std::remove_cv_t<std::remove_pointer_t<Elements<T>>>;
+
 template <class T, class = void>
 struct IsRange : std::false_type {};
 template <class T>
-struct IsRange<T, std::void_t<typename T::value_type, decltype(std::declval<const T &>().data() +
-                                                               std::declval<const T &>().size())>>
-    : std::true_type {};
+struct IsRange<T, std::void_t<Elements<T>>> : std::is_pointer<Elements<T>> {};
+
+template <class Member, class Class>
+Class *declarer(Member Class::*);
+template <class T>
+using SizedBase = std::remove_pointer_t<decltype(declarer(&T::size))>;
+
+/// Whether `T` derives from a range, and adds fields to it.
+template <class T, class = void>
+struct ExtendsRange : std::false_type {};
+template <class T>
+struct ExtendsRange<T, std::void_t<SizedBase<T>>>
+    : std::bool_constant<IsRange<SizedBase<T>>::value && (sizeof(T) > sizeof(SizedBase<T>))> {};
 
 template <class T>
 struct IsTuple : std::false_type {};
@@ -38,10 +63,10 @@ void write_key(const T &key, const Put &put) {
     // The length keeps {"ab", "c"} apart from {"a", "bc"}.
     const size_t length = key.size();
     put(&length, sizeof length);
-    if constexpr (HasParts<typename T::value_type>::value) {
-      for (size_t i = 0; i < length; ++i) write_key(key.data()[i], put);
+    if constexpr (HasParts<Element<T>>::value) {
+      for (size_t i = 0; i < length; ++i) write_key(detail::elements(key, 0)[i], put);
     } else if (length > 0) {
-      put(key.data(), length * sizeof *key.data());
+      put(detail::elements(key, 0), length * sizeof(Element<T>));
     }
   } else {
     put(std::addressof(key), sizeof key);
@@ -63,7 +88,10 @@ constexpr bool check_key() {
   if constexpr (IsTuple<T>::value) {
     return check_fields<T>(std::make_index_sequence<std::tuple_size_v<T>>());
   } else if constexpr (IsRange<T>::value) {
-    return check_key<typename T::value_type>();
+    static_assert(!ExtendsRange<T>::value,
+                  "gpulease: only the elements of this key would be compared; "
+                  "use a std::tuple of them and its other fields");
+    return check_key<Element<T>>();
   } else {
     static_assert(std::has_unique_object_representations_v<T> || std::is_same_v<T, float> ||
                       std::is_same_v<T, double>,
@@ -78,7 +106,7 @@ constexpr bool check_key() {
 template <class T>
 constexpr bool is_one_piece() {
   if constexpr (IsRange<T>::value) {
-    return !HasParts<typename T::value_type>::value;
+    return !HasParts<Element<T>>::value;
   } else {
     return !IsTuple<T>::value;
   }
@@ -90,8 +118,8 @@ template <class Key, bool = check_key<Key>() && is_one_piece<Key>()>
 struct KeyBytes {
   explicit KeyBytes(const Key &key) noexcept {
     if constexpr (IsRange<Key>::value) {
-      data = key.data();
-      size = key.size() * sizeof *key.data();
+      data = detail::elements(key, 0);
+      size = key.size() * sizeof(Element<Key>);
     } else {
       data = std::addressof(key);
       size = sizeof key;
