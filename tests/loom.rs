@@ -338,3 +338,14 @@ fn a_key_is_built_once_even_if_the_first_build_fails() {
         });
     }
 }
+
+/// Every key has the same hash in a model.
+#[test]
+fn a_warm_acquire_tells_objects_of_one_hash_apart() {
+    model(2, |world| {
+        let lock = Lock::new(world.site(Kind::Lock), Mode::Plain);
+        world.end(&lock.acquire(8, NO_STREAM, FOREVER).unwrap(), Ending::Release);
+        assert_eq!(lock.try_acquire(16), None);
+        assert_eq!(lock.try_acquire(8).map(|lease| lease.value), Some(8));
+    });
+}

@@ -269,3 +269,29 @@ TEST(tasks_keep_their_state_across_threads_and_a_reused_number_starts_fresh) {
     for (int j = 0; j < i; j++) CHECK_NE(tasks.seeds[i], tasks.seeds[j]);
   }
 }
+
+TEST(a_discarded_entry_stays_out_of_use_after_its_last_holder) {
+  void *stream = new_stream(0);
+  FOR_EACH(cache, SHARED_CACHE | BOUNDED_CACHE) {
+    USE(cache, ITEM, stream);
+    finish_stream(stream);
+    gpulease_lease kept = TAKE(cache, ITEM, stream), discarded = TAKE(cache, ITEM, stream);
+    CHECK_OK(gpulease_discard(&discarded));
+    void *old = give_back(kept);
+    CHECK_NE(USE(cache, ITEM, stream), old);
+  }
+}
+
+TEST(erase_is_busy_while_the_key_is_being_built) {
+  FOR_EACH(cache, CACHES) {
+    test_gate gate = {0};
+    cache->hold_next[CREATE] = &gate;
+    asker builder;
+    ask(&builder, cache, ITEM, NO_STREAM);
+    gate_await_arrivals(&gate, 1);
+    CHECK_STATUS(erase(cache, ITEM), GPULEASE_BUSY);
+    gate_open(&gate);
+    void *built = answer_and_release(&builder);
+    CHECK_EQ(USE(cache, ITEM, NO_STREAM), built);
+  }
+}

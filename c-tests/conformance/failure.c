@@ -58,6 +58,24 @@ TEST(a_handle_behind_a_failed_fence_is_not_handed_out_again) {
   }
 }
 
+TEST(not_even_the_failed_stream_gets_its_handle_again) {
+  fenced_set set = fence_all(CAPPED_POOL | STREAM_WAITS_POOL);
+  fail_and_settle(&set);
+  for (int i = 0; i < set.count; i++) {
+    CHECK_REFUSED(set.subjects[i], ITEM, set.stream, FOREVER, GPULEASE_DRIVER_FAILED);
+  }
+}
+
+TEST(retiring_a_failed_stream_frees_no_handle_for_others) {
+  SKIP_UNLESS(!fx_has(FIXTURE_STICKY_FAILURE), "a failure ends the context on this driver");
+  fenced_set set = fence_all(FREE_POOL);
+  // A fence of another resource, since OpenCL tells of a failure only through an event behind it.
+  USE(open_kind(HOST_WAITS_LOCK), ITEM, set.stream);
+  fail_stall(set.stall);
+  CHECK_STATUS(gpulease_stream_retire(fx()->backend, set.stream), GPULEASE_DRIVER_FAILED);
+  CHECK_NE(USE(set.subjects[0], ITEM, new_stream(0)), set.values[0]);
+}
+
 TEST(a_block_behind_a_failed_fence_is_not_handed_out_again) {
   NEEDS(fail);
   void *failing = new_stream(0), *other = new_stream(0);

@@ -124,3 +124,40 @@ TEST(bad_hooks_are_refused) {
   CHECK_STATUS(gpulease_wait_hooks_remove(NULL), GPULEASE_INVALID_ARGUMENT);
   CHECK_STATUS(gpulease_wait_hooks_remove(&interpreter_hooks), GPULEASE_INVALID_ARGUMENT);
 }
+
+static test_gate dawdle;
+static _Thread_local bool dawdles;
+
+static void *dawdle_before(void *user) {
+  if (dawdles) gate_pass(&dawdle);
+  return user;
+}
+
+static void do_nothing_after(void *user, void *token) { CHECK_EQ(token, user); }
+
+static void time_out_late(void *subject) {
+  dawdles = true;
+  CHECK_REFUSED(subject, ITEM, NO_STREAM, 1, GPULEASE_TIMEOUT);
+}
+
+TEST(a_waiter_that_times_out_passes_on_the_wake_up_that_it_missed) {
+  const gpulease_wait_hooks hooks = {
+      .struct_size = sizeof hooks, .before = dawdle_before, .after = do_nothing_after};
+  CHECK_OK(gpulease_wait_hooks_add(&hooks));
+  resource *lock = open_kind(PLAIN_LOCK);
+  gpulease_lease held = TAKE(lock, ITEM, NO_STREAM);
+  test_thread *first = thread_start(time_out_late, lock);
+  gate_await_arrivals(&dawdle, 1);
+  asker second;
+  ask_and_block(&second, lock, ITEM, NO_STREAM);
+  CHECK(thread_lingers(second.thread));
+
+  give_back(held);
+  gpulease_status overtook = acquire(lock, ITEM, NO_STREAM, 0, &held);
+  if (overtook != GPULEASE_OK) CHECK_STATUS(overtook, GPULEASE_TIMEOUT);
+  gate_open(&dawdle);
+  thread_join(first);
+  give_back(held);
+  answer_and_release(&second);
+  CHECK_OK(gpulease_wait_hooks_remove(&hooks));
+}

@@ -102,7 +102,7 @@ TEST(the_bound_covers_every_device) {
 
 TEST(small_requests_do_not_starve_a_large_one) {
   resource *staging = open_staging(MIB);
-  void *first = new_stream(0), *second = new_stream(0);
+  void *first = NO_STREAM, *second = new_stream(0);
   gpulease_lease small = TAKE(staging, KIB, first);
   asker large;
   ask_and_block(&large, staging, MIB, second);
@@ -194,4 +194,25 @@ TEST(a_producer_that_outruns_its_stream_is_held_at_the_bound) {
   CHECK_EQ(stats_of(staging).acquires, PRODUCED);
   CHECK_LE(stats_of(staging).peak_bytes, 64 * MIB);
   CHECK_LE(driver_counts().pinned_bytes, 64 * MIB);
+}
+
+TEST(one_release_serves_every_waiter_that_fits) {
+  resource *staging = open_staging(2 * ITEM);
+  gpulease_lease all = TAKE(staging, 2 * ITEM, NO_STREAM);
+  asker waiters[2];
+  for (int i = 0; i < 2; i++) ask_and_block(&waiters[i], staging, ITEM, NO_STREAM);
+  CHECK(thread_lingers(waiters[1].thread));
+  give_back(all);
+  for (int i = 0; i < 2; i++) CHECK_OK(answer(&waiters[i]));
+  for (int i = 0; i < 2; i++) give_back(waiters[i].lease);
+}
+
+TEST(a_discarded_block_is_not_handed_out_again) {
+  resource *staging = open_staging(0);
+  // This keeps the chunk, so the address cannot come back as new memory.
+  gpulease_lease neighbour = TAKE(staging, ITEM, NO_STREAM), block = TAKE(staging, ITEM, NO_STREAM);
+  void *discarded = block.value;
+  CHECK_OK(gpulease_discard(&block));
+  CHECK_NE(USE(staging, ITEM, NO_STREAM), discarded);
+  give_back(neighbour);
 }

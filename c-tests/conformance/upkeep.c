@@ -35,6 +35,7 @@ TEST(trim_spares_what_is_fenced_and_does_not_wait_for_it) {
     CHECK_EQ(stats_of(subject).values, 1);
     if (kind & (LOCKS | STAGING)) CHECK_MUST_WAIT(subject, ITEM, NO_STREAM);
     fx()->resume(use.stall);
+    CHECK_EQ(USE(subject, ITEM, stream), use.value);
     CHECK_OK(close_resource(subject));
   }
 }

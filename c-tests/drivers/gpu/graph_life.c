@@ -240,3 +240,18 @@ TEST(a_thousand_short_lived_graphs_fit_in_room_for_one) {
   CHECK_EQ(fx()->counts().pinned_allocations, 1);
   CHECK_EQ(fx()->counts().event_records, 0);
 }
+
+TEST(a_value_discarded_in_a_capture_still_outlives_its_work_from_before) {
+  void *stream = new_stream(0);
+  FOR_EACH(subject, FREE_POOL | SHARED_CACHE) {
+    USE(subject, ITEM, stream);
+    finish_stream(stream);
+    stalled_use use = use_and_stall(subject, ITEM, stream);
+    begin_capture(stream);
+    gpulease_lease lease = TAKE_NOW(subject, ITEM, stream);
+    CHECK_OK(gpulease_discard(&lease));
+    drop_graph(end_capture(stream));
+    check_waits_for(use.stall, close_and_check, subject);
+    CHECK(job_is_done(use.work));
+  }
+}
