@@ -16,6 +16,7 @@ static fenced_set fence_all(unsigned kinds) {
   fenced_set set = {.stream = new_stream(0)};
   gpulease_lease leases[MAX_FENCED];
   FOR_EACH(subject, kinds) {
+    if (kind == CAPPED_POOL) drop_reset(subject);
     set.subjects[set.count] = subject;
     leases[set.count++] = TAKE(subject, ITEM, set.stream);
   }
@@ -69,7 +70,7 @@ TEST(not_even_the_failed_stream_gets_its_handle_again) {
 TEST(retiring_a_failed_stream_frees_no_handle_for_others) {
   SKIP_UNLESS(!fx_has(FIXTURE_STICKY_FAILURE), "a failure ends the context on this driver");
   fenced_set set = fence_all(FREE_POOL);
-  // A fence of another resource, since OpenCL tells of a failure only through an event behind it.
+  // OpenCL tells of a failure only through an event behind it.
   USE(open_kind(HOST_WAITS_LOCK), ITEM, set.stream);
   fail_stall(set.stall);
   CHECK_STATUS(gpulease_stream_retire(fx()->backend, set.stream), GPULEASE_DRIVER_FAILED);

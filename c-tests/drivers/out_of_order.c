@@ -23,6 +23,7 @@ TEST(a_queue_is_ordered_after_its_own_last_lease) {
   CHECK_EQ(clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof context, &context, NULL),
            CL_SUCCESS);
   FOR_EACH(subject, POOLS | STREAM_WAITERS) {
+    if (kind & POOLS) drop_reset(subject);
     cl_event gate = clCreateUserEvent(context, NULL);
     gpulease_lease lease = TAKE(subject, ITEM, queue);
     cl_event first = enqueue(queue, &gate);
@@ -34,9 +35,9 @@ TEST(a_queue_is_ordered_after_its_own_last_lease) {
     give_back(lease);
     test_thread *watcher = thread_start(await, &second);
     CHECK(thread_lingers(watcher));
-    fx()->resume(gate);
+    CHECK_EQ(clSetUserEventStatus(gate, CL_COMPLETE), CL_SUCCESS);
     thread_join(watcher);
     finish_stream(queue);
-    CHECK_EQ(clReleaseEvent(first) | clReleaseEvent(second), CL_SUCCESS);
+    CHECK_EQ(clReleaseEvent(gate) | clReleaseEvent(first) | clReleaseEvent(second), CL_SUCCESS);
   }
 }

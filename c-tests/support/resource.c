@@ -58,6 +58,12 @@ resource *open_pool(gpulease_pool_config config) {
   return made;
 }
 
+void drop_reset(resource *pool) {
+  CHECK_OK(gpulease_pool_close(pool->pool));
+  pool->config.pool.reset = NULL;
+  CHECK_OK(gpulease_pool_open(&pool->config.pool, &pool->pool));
+}
+
 resource *open_lock(uint32_t mode) {
   resource *made = new_resource(NULL);
   made->config.lock = (gpulease_lock_config){.struct_size = sizeof(gpulease_lock_config),

@@ -68,6 +68,8 @@ resource *open_cache(gpulease_cache_config config);
 // Opens a resource of the model's sort from `config`, as it is. Only the tag and the handle of
 // `out` are set, and the test closes it.
 gpulease_status open_like(const resource *model, const any_config *config, resource *out);
+// Opens a new pool again without `reset`, so that its acquires take the warm path.
+void drop_reset(resource *pool);
 gpulease_status close_resource(resource *subject);
 void *handle_of(const resource *subject);
 

@@ -49,6 +49,7 @@ functions! {
         clReleaseMemObject: fn(Raw);
         clRetainCommandQueue: fn(Raw);
         clRetainContext: fn(Raw);
+        clRetainEvent: fn(Raw);
         clWaitForEvents: fn(u32, *const Raw);
     }
     optional {}

@@ -19,11 +19,17 @@ pub struct OpenCl {
     /// The events of our barriers and copies, by queue, oldest first. PoCL aborts when a command
     /// fails whose event nobody holds, so each is kept until it has ended.
     commands: Mutex<BTreeMap<Raw, VecDeque<Raw>>>,
+    /// The latest failed events, each with its queue. PoCL goes on using an event for a moment
+    /// after it has shown the failure, so these are kept until their queue is let go.
+    failed: Mutex<VecDeque<(Raw, Raw)>>,
 }
+
+const FAILED_EVENTS_KEPT: usize = 256;
 
 impl OpenCl {
     pub fn load() -> Result<Self> {
-        Ok(Self { cl: Api::load(&Library::open(api::SONAMES)?)?, commands: Mutex::default() })
+        let cl = Api::load(&Library::open(api::SONAMES)?)?;
+        Ok(Self { cl, commands: Mutex::default(), failed: Mutex::default() })
     }
 
     /// Above 0 while pending, 0 when complete, below 0 after a failure.
@@ -41,6 +47,24 @@ impl OpenCl {
     fn release_event(&self, event: Raw) {
         // SAFETY: the caller owns this reference, and gives it up.
         unsafe { (self.cl.clReleaseEvent.call)(event) };
+    }
+
+    fn keep_failed(&self, queue: Raw, event: Raw) {
+        // SAFETY: the backend or the core holds the event.
+        unsafe { (self.cl.clRetainEvent.call)(event) };
+        let mut failed = self.failed.lock();
+        failed.push_back((queue, event));
+        let oldest = (failed.len() > FAILED_EVENTS_KEPT).then(|| failed.pop_front()).flatten();
+        drop(failed);
+        oldest.inspect(|&(_, event)| self.release_event(event));
+    }
+
+    fn release_failed(&self, queue: Raw) {
+        let mut failed = self.failed.lock();
+        let (own, others): (VecDeque<_>, _) = failed.drain(..).partition(|&(of, _)| of == queue);
+        *failed = others;
+        drop(failed);
+        own.into_iter().for_each(|(_, event)| self.release_event(event));
     }
 
     fn flush(&self, queue: Raw) -> Result<()> {
@@ -131,6 +155,7 @@ impl Driver for OpenCl {
 
     fn forget_stream(&self, stream: &StreamInfo) {
         self.release_all_ended();
+        self.release_failed(stream.handle);
         // SAFETY: this is the reference that `describe` took.
         unsafe { (self.cl.clReleaseCommandQueue.call)(stream.handle) };
     }
@@ -138,6 +163,7 @@ impl Driver for OpenCl {
     fn is_abandoned(&self, stream: &StreamInfo) -> bool {
         // Events can count as references to their queue.
         self.release_ended(stream.handle);
+        self.release_failed(stream.handle);
         let getter = self.cl.clGetCommandQueueInfo;
         // SAFETY: `describe` retained the queue.
         matches!(unsafe { info(getter, stream.handle, api::QUEUE_REFERENCE_COUNT) }, Ok(1_u32))
@@ -170,14 +196,17 @@ impl Driver for OpenCl {
         Ok(Event(event))
     }
 
-    fn query(&self, _origin: &StreamInfo, event: Event) -> Progress {
+    fn query(&self, origin: &StreamInfo, event: Event) -> Progress {
         match self.status(event.0) {
             // The status alone does not make the device's writes visible. This wait is immediate.
             api::COMPLETE => match self.wait(event.0) {
                 Ok(()) => Progress::Done,
                 Err(error) => Progress::Failed(error.code()),
             },
-            code @ ..0 => Progress::Failed(code),
+            code @ ..0 => {
+                self.keep_failed(origin.handle, event.0);
+                Progress::Failed(code)
+            }
             _ => Progress::Pending,
         }
     }
