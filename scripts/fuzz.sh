@@ -15,4 +15,4 @@ RUSTC_BOOTSTRAP=1 CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
   --target-dir "$CARGO_TARGET_DIR/fuzz"
 mkdir -p "$BUILD/fuzz/corpus"
 exec "$CARGO_TARGET_DIR/fuzz/$host/release/calls" -max_total_time="$seconds" -max_len=1000 \
-  -timeout=20 -artifact_prefix="$BUILD/fuzz/" "$BUILD/fuzz/corpus"
+  -len_control=0 -timeout=20 -artifact_prefix="$BUILD/fuzz/" "$BUILD/fuzz/corpus"

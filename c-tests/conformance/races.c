@@ -31,6 +31,7 @@ TEST(sixteen_borrowers_never_share_a_handle_and_each_finds_its_own_stream) {
   crowd all;
   for (int i = 0; i < BORROWERS; i++) all.streams[i] = new_stream(0);
   FOR_EACH(subject, POOLS | EXCLUSIVE_CACHE) {
+    if (kind == FREE_POOL) drop_reset(subject);
     all.subject = subject;
     threads_run(BORROWERS, borrow_and_yield, &all);
     CHECK_EQ(stats_of(subject).acquires, BORROWERS * 25);

@@ -127,6 +127,7 @@ static void open_everything(void) {
   caches[0] = open_cache((gpulease_cache_config){0});
   caches[1] = open_cache((gpulease_cache_config){.max_entries = 16});
   tasks = open_kind(EXCLUSIVE_CACHE);
+  drop_reset(pools[0]);
   for (int i = 0; i < 3; i++) pools[i]->frees_things = true;
   caches[0]->frees_things = caches[1]->frees_things = tasks->frees_things = true;
   plain = open_kind(PLAIN_LOCK);
