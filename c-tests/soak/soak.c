@@ -1,6 +1,7 @@
 // 64 threads on every resource, with streams that come and go, injected faults and checked data.
 // GPULEASE_SOAK_SECONDS makes it run for that long, and watch the process's memory.
 #include <inttypes.h>
+#include <malloc.h>
 #include <sched.h>
 #include <stdio.h>
 #include <time.h>
@@ -146,19 +147,23 @@ static void open_everything(void) {
 TEST(no_result_is_wrong) {
   const uint64_t seconds = test_option("GPULEASE_SOAK_SECONDS", 0);
   const time_t start = time(NULL);
-  uint64_t peaks[4] = {0}, elapsed = 0;
+  uint64_t kibibytes[4] = {0}, rounds[4] = {0}, elapsed = 0;
   open_everything();
   for (; seconds != 0 ? elapsed < seconds : round_number < SHORT_RUN; round_number++) {
     threads_run(THREADS, run_round, NULL);
-    const uint64_t resident = test_resident_bytes(), quarter = 4 * elapsed / (seconds + !seconds);
-    if (seconds != 0 && resident > peaks[quarter]) peaks[quarter] = resident;
+    if (seconds == 0) continue;
+    // The allocator keeps several times what is in use, by chance more or less.
+    malloc_trim(0);
+    kibibytes[4 * elapsed / seconds] += test_resident_bytes() / KIB;
+    rounds[4 * elapsed / seconds]++;
     elapsed = (uint64_t)(time(NULL) - start);
   }
   printf("%" PRIu64 " steps, %" PRIu64 " refused as planned, 0 wrong\n", steps, refusals);
   CHECK_LE(refusals, steps / 2);
-  for (int i = 0; i < 4 && seconds != 0; i++) {
-    printf("peak memory in quarter %d: %" PRIu64 " KiB\n", i + 1, peaks[i] / KIB);
+  for (int i = 0; i < 4 && rounds[i] != 0; i++) {
+    kibibytes[i] /= rounds[i];
+    printf("mean resident memory in quarter %d: %" PRIu64 " KiB\n", i + 1, kibibytes[i]);
   }
   // The first quarter is the warm-up.
-  if (seconds >= 60) CHECK_LE(peaks[3], peaks[1] + peaks[1] / 20);
+  if (seconds >= 60) CHECK_LE(kibibytes[3], kibibytes[1] + kibibytes[1] / 20);
 }
