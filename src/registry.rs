@@ -97,11 +97,13 @@ pub fn close(kind: Kind, handle: Raw) -> Result<Option<Arc<dyn Resource>>> {
             }
             if !std::mem::replace(&mut looked, true) && resource.measure().fences_pending > 0 {
                 drop(openings);
-                let visible = resource.core().platform.check_visible(Scope::All);
-                if resource.measure().fences_pending > 0 {
-                    visible.map_err(about)?;
+                // The look may have settled this resource's fences, and then no capture matters.
+                match resource.core().platform.check_visible(Scope::All) {
+                    Err(error) if resource.measure().fences_pending > 0 => {
+                        return Err(about(error));
+                    }
+                    _ => continue,
                 }
-                continue;
             }
             if let Some(trail) = resource.lingering() {
                 drop(openings);

@@ -88,13 +88,12 @@ TEST(a_fence_covers_the_latest_use_on_its_stream) {
 
 TEST(of_two_pending_fences_on_one_stream_the_later_counts) {
   void *stream = new_stream(0);
-  FOR_EACH(subject, STREAM_WAITS_LOCK) {
-    stalled_use earlier = use_and_stall(subject, ITEM, stream);
-    stalled_use later = use_and_stall(subject, ITEM, stream);
-    fx()->resume(earlier.stall);
-    CHECK_REFUSED(subject, ITEM, NO_STREAM, 20 * MILLISECOND, GPULEASE_TIMEOUT);
-    fx()->resume(later.stall);
-  }
+  resource *lock = open_kind(STREAM_WAITS_LOCK);
+  stalled_use earlier = use_and_stall(lock, ITEM, stream);
+  stalled_use later = use_and_stall(lock, ITEM, stream);
+  fx()->resume(earlier.stall);
+  CHECK_REFUSED(lock, ITEM, NO_STREAM, 20 * MILLISECOND, GPULEASE_TIMEOUT);
+  fx()->resume(later.stall);
 }
 
 TEST(a_fence_does_not_cover_work_queued_after_the_release) {

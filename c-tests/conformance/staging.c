@@ -100,9 +100,9 @@ TEST(the_bound_covers_every_device) {
   CHECK_LE(stats_of(staging).peak_bytes, MIB);
 }
 
-TEST(small_requests_do_not_starve_a_large_one) {
+static void check_no_starving_from(void *first) {
   resource *staging = open_staging(MIB);
-  void *first = NO_STREAM, *second = new_stream(0);
+  void *second = new_stream(0);
   gpulease_lease small = TAKE(staging, KIB, first);
   asker large;
   ask_and_block(&large, staging, MIB, second);
@@ -114,6 +114,11 @@ TEST(small_requests_do_not_starve_a_large_one) {
   }
   give_back(small);
   answer_and_release(&large);
+}
+
+TEST(small_requests_do_not_starve_a_large_one) {
+  check_no_starving_from(NO_STREAM);
+  check_no_starving_from(new_stream(0));
 }
 
 static void time_out_asking_for_all(void *staging) {

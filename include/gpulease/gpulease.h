@@ -494,7 +494,7 @@ gpulease_status gpulease_pool_reserve(struct gpulease_pool *pool, void *stream, 
 // Undoes one open. The last close waits for the device and destroys every handle.
 //
 // Errors: `BUSY` from the last close while a lease is out or a graph uses a handle;
-// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
+// `CAPTURING` before ROCm 7, if it has fences pending while any fenced stream is being captured.
 gpulease_status gpulease_pool_close(struct gpulease_pool *pool);
 
 // Opens a lock, or joins the one with this tag. It calls no driver, and does not block.
@@ -520,7 +520,7 @@ gpulease_status gpulease_lock_acquire(struct gpulease_lock *lock,
 // Undoes one open. The last close waits for the lock's fences.
 //
 // Errors: `BUSY` from the last close while a lease is out;
-// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
+// `CAPTURING` before ROCm 7, if it has fences pending while any fenced stream is being captured.
 gpulease_status gpulease_lock_close(struct gpulease_lock *lock);
 
 // Opens staging, or joins that with this tag and an equal config. It allocates nothing yet.
@@ -569,7 +569,7 @@ gpulease_status gpulease_staging_download(struct gpulease_staging *staging,
 // Undoes one open. The last close waits for the device and frees all memory.
 //
 // Errors: `BUSY` from the last close while a lease is out or a graph uses a block;
-// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
+// `CAPTURING` before ROCm 7, if it has fences pending while any fenced stream is being captured.
 gpulease_status gpulease_staging_close(struct gpulease_staging *staging);
 
 // Opens a cache, or joins the one with this tag and an equal config. It calls no driver and no
@@ -606,7 +606,7 @@ gpulease_status gpulease_cache_erase(struct gpulease_cache *cache,
 // Undoes one open. The last close waits for the device and destroys every value.
 //
 // Errors: `BUSY` from the last close while a lease is out or a graph uses a value;
-// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
+// `CAPTURING` before ROCm 7, if it has fences pending while any fenced stream is being captured.
 gpulease_status gpulease_cache_close(struct gpulease_cache *cache);
 
 // Call it before destroying a stream. It waits for the stream's work, drops its fences and frees

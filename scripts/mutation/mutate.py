@@ -39,7 +39,7 @@ def guards() -> list[Guard]:
 
 
 def run(command: Sequence[str | Path], folder: Path, **environment: str) -> tuple[bool, str]:
-    """Whether the command succeeded, and its output. None of its processes outlives it."""
+    """Whether the command succeeded, and its output. If cut short, its processes are ended."""
     log = folder / "output.log"
     with log.open("w") as output:
         process = subprocess.Popen(

@@ -183,7 +183,7 @@ pub unsafe extern "C" fn gpulease_cache_erase(
 /// Undoes one open. The last close waits for the device and destroys every value.
 ///
 /// Errors: `BUSY` from the last close while a lease is out or a graph uses a value;
-/// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
+/// `CAPTURING` before ROCm 7, if it has fences pending while any fenced stream is being captured.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpulease_cache_close(cache: *mut gpulease_cache) -> gpulease_status {
     handle::close(cache)

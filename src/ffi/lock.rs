@@ -146,7 +146,7 @@ pub unsafe extern "C" fn gpulease_lock_acquire(
 /// Undoes one open. The last close waits for the lock's fences.
 ///
 /// Errors: `BUSY` from the last close while a lease is out;
-/// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
+/// `CAPTURING` before ROCm 7, if it has fences pending while any fenced stream is being captured.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpulease_lock_close(lock: *mut gpulease_lock) -> gpulease_status {
     handle::close(lock)

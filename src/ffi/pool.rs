@@ -190,7 +190,7 @@ pub unsafe extern "C" fn gpulease_pool_reserve(
 /// Undoes one open. The last close waits for the device and destroys every handle.
 ///
 /// Errors: `BUSY` from the last close while a lease is out or a graph uses a handle;
-/// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
+/// `CAPTURING` before ROCm 7, if it has fences pending while any fenced stream is being captured.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpulease_pool_close(pool: *mut gpulease_pool) -> gpulease_status {
     handle::close(pool)

@@ -190,7 +190,7 @@ pub unsafe extern "C" fn gpulease_staging_download(
 /// Undoes one open. The last close waits for the device and frees all memory.
 ///
 /// Errors: `BUSY` from the last close while a lease is out or a graph uses a block;
-/// `CAPTURING` before ROCm 7, while a stream that it would wait for is being captured.
+/// `CAPTURING` before ROCm 7, if it has fences pending while any fenced stream is being captured.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpulease_staging_close(staging: *mut gpulease_staging) -> gpulease_status {
     handle::close(staging)

@@ -52,7 +52,6 @@ static void check_held_back(resource *subject, void *stall) {
 }
 
 TEST(a_fence_on_a_per_thread_stream_outlives_its_thread) {
-  fx();
   standin();
   FOR_EACH(subject, HOST_WAITERS) {
     errand self = {.subject = subject};

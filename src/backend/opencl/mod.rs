@@ -20,7 +20,7 @@ pub struct OpenCl {
     /// fails whose event nobody holds, so each is kept until it has ended.
     commands: Mutex<BTreeMap<Raw, VecDeque<Raw>>>,
     /// The latest failed events, each with its queue. PoCL goes on using an event for a moment
-    /// after it has shown the failure, so these are kept until their queue is let go.
+    /// after it has shown the failure, so these are kept until their queue is retired or swept.
     failed: Mutex<VecDeque<(Raw, Raw)>>,
 }
 
