@@ -62,6 +62,26 @@ TEST(the_least_recently_used_go_until_the_rest_fit) {
   }
 }
 
+// After a few hundred hits running, a value's further hits are no longer noted.
+TEST(a_value_that_was_hit_again_and_again_keeps_its_place_in_the_order) {
+  void *stream = new_stream(0);
+  for (int hit_last = 0; hit_last < 2; hit_last++) {
+    for (int other_is_warm = 0; other_is_warm < 2; other_is_warm++) {
+      FOR_EACH_BOUNDED(subject, BOUND) {
+        const uint64_t often = TWIN(BOUND / 2, 0), seldom = TWIN(BOUND / 2, 1);
+        for (int i = 0; i < 3 * other_is_warm; i++) USE(subject, seldom, stream);
+        for (int i = 0; i < 300; i++) USE(subject, often, stream);
+        const thing *first = USE(subject, often, stream), *second = USE(subject, seldom, stream);
+        if (hit_last) USE(subject, often, stream);
+        finish_stream(stream);
+        use_to_the_end(subject, TWIN(BOUND / 2, 2), stream);
+        CHECK_EQ(is_alive(first), hit_last);
+        CHECK_EQ(is_alive(second), !hit_last);
+      }
+    }
+  }
+}
+
 TEST(a_value_larger_than_the_bound_is_served_and_not_kept_and_evicts_nothing) {
   void *stream = new_stream(0);
   FOR_EACH_BOUNDED(subject, BOUND) {

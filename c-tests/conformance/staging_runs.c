@@ -123,3 +123,20 @@ TEST(streams_that_go_quiet_keep_few_runs) {
   }
   CHECK_LE(stats_of(staging).slots, 1 + BOUND / 64 / (256 * KIB));
 }
+
+TEST(every_busy_stream_gets_a_run_in_the_end) {
+  // The first chunk has room for three runs. A stream waits 4,096 blocks for another chunk.
+  enum { STREAMS = 5, BLOCKS = 4200 };
+  resource *staging = open_staging(0);
+  for (int i = 0; i < STREAMS; i++) {
+    void *stream = new_stream(0);
+    for (int j = 0; j < (i < 3 ? WARM_UP : BLOCKS); j++) {
+      USE_NOW(staging, 256, stream);
+      if (j % 64 == 0) finish_stream(stream);
+    }
+    finish_stream(stream);
+  }
+  const gpulease_stats stats = stats_of(staging);
+  CHECK_LE(stats.bytes, 2 * MIB);
+  if (!gpulease_wants_call_sites() && !TEST_SANITIZED) CHECK_LE(1 + STREAMS, stats.slots);
+}

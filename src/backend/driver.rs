@@ -40,7 +40,21 @@ pub struct Capabilities {
     pub unbinds_handles: bool,
     /// Its libraries look at a handle's old stream when they bind it, so that has to be alive.
     pub bind_reads_old_stream: bool,
+    pub rolling: Rolling,
     pub shortcut: Option<super::Shortcut>,
+}
+
+/// How a slot that one stream takes again and again moves its fence forward. The fences in between
+/// are never looked at, so the driver's errors must be sticky. Warm paths have no guard against
+/// panics, so none of its methods may panic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Rolling {
+    #[default]
+    Never,
+    /// With `Driver::record_again`.
+    SameEvent,
+    /// With `Driver::record`, where a pending event cannot be recorded again.
+    NextEvent,
 }
 
 /// A context and device.
@@ -77,6 +91,12 @@ pub enum StreamId {
     /// The core's own number for a stream that it first saw inside a capture, where the driver
     /// cannot be asked for an identity.
     Provisional(u64),
+}
+
+impl StreamId {
+    pub fn running(self) -> Option<u64> {
+        if let Self::Running(number) = self { Some(number) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -203,13 +223,8 @@ pub trait Driver: Send + Sync {
     /// the same stream; it is the backend's to reuse, or to dispose of if the call fails.
     fn record(&self, stream: &StreamInfo, spare: Option<Event>) -> Result<Event>;
 
-    /// Whether `record_again` works on this stream. Its errors must be sticky.
-    fn can_record_again(&self, _stream: &StreamInfo) -> bool {
-        false
-    }
-
     /// Moves an event of `stream`, which may be pending, to the end of the work so far. Returns false,
-    /// and leaves the event as it was, in a capture or if the driver refuses. It must not panic.
+    /// and leaves the event as it was, in a capture or if the driver refuses.
     fn record_again(&self, _stream: &StreamInfo, _event: Event) -> bool {
         false
     }

@@ -11,7 +11,7 @@ pub use driver::*;
 pub use graph::GraphLife;
 #[cfg(not(loom))]
 pub use open::*;
-pub use shortcut::Shortcut;
+pub use shortcut::{Shortcut, is_plainly_own};
 
 #[cfg(not(loom))]
 pub mod custom;

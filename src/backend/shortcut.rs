@@ -1,13 +1,13 @@
-//! The few questions that a warm path asks of CUDA or HIP, as direct calls.
+//! The few calls that a warm path makes to CUDA or HIP, made directly.
 //!
 //! Going through `Driver`, with its errors and its rare cases, would cost as much as the rest of the
 //! acquire. So these answer only the usual case, and give `None` for `Driver` to deal with any other.
 
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{CUcontext, CUstream, CUstreamCaptureStatus};
+use cudarc::driver::sys::{CUcontext, CUevent, CUstream, CUstreamCaptureStatus};
 
-use super::Raw;
+use super::{Event, Raw};
 
 type Query<Subject, Answer> = unsafe extern "C" fn(Subject, *mut Answer) -> i32;
 
@@ -19,6 +19,8 @@ pub struct Shortcut {
     pub(super) context_id: Option<Query<CUcontext, u64>>,
     /// Only where a current context is all that `Driver::enter_for_reset` sees to.
     pub(super) current_context: Option<unsafe extern "C" fn(*mut CUcontext) -> i32>,
+    /// Only with `Rolling::SameEvent`.
+    pub(super) record_event: Option<unsafe extern "C" fn(CUevent, CUstream) -> i32>,
 }
 
 // A stream's identity, by its low two bits. A default stream is named after its context, since
@@ -43,26 +45,40 @@ pub(super) fn per_thread_identity(context_id: u64, thread: u64) -> u64 {
 /// False for the default streams, 0 to 2, and with the same comparison for all that have the top bit
 /// set, as `NO_STREAM` and the host backend's streams do.
 #[inline(always)]
-pub(super) fn is_plainly_own(stream: Raw) -> bool {
+pub fn is_plainly_own(stream: Raw) -> bool {
     stream as isize > 2
 }
 
 impl Shortcut {
+    /// Whether the driver says that the stream is not being captured.
+    #[inline(always)]
+    fn is_running(&self, stream: Raw) -> bool {
+        let mut status = 0u32;
+        // SAFETY: the caller keeps its stream alive during the call, and the result is writable.
+        unsafe { (self.is_capturing)(stream as _, (&raw mut status).cast()) as u32 | status == 0 }
+    }
+
     /// What `Driver::identify` would say of a stream that is not being captured.
     #[inline(always)]
     pub fn identify(&self, stream: Raw) -> Option<u64> {
-        let (mut status, mut id) = (0u32, 0);
+        let mut id = 0;
         // SAFETY: the caller keeps its stream alive during the call, and the results are writable.
         unsafe {
             if is_plainly_own(stream) {
                 // The id of a capturing stream must not be asked for.
-                let running =
-                    (self.is_capturing)(stream as _, (&raw mut status).cast()) == 0 && status == 0;
-                return (running && (self.stream_id)(stream as _, &mut id) == 0)
+                return (self.is_running(stream) && (self.stream_id)(stream as _, &mut id) == 0)
                     .then(|| own_identity(id));
             }
             (stream == 0 && self.context_id?(null_mut(), &mut id) == 0).then(|| legacy_identity(id))
         }
+    }
+
+    /// What `Driver::record_again` would do on a stream that the caller made.
+    #[inline(always)]
+    pub fn record_again(&self, stream: Raw, event: Event) -> Option<bool> {
+        let record = self.record_event.filter(|_| is_plainly_own(stream))?;
+        // SAFETY: the caller keeps its stream alive, and the event is of its context.
+        Some(self.is_running(stream) && unsafe { record(event.0 as _, stream as _) } == 0)
     }
 
     /// Whether `reset` can run for a value of this context with nothing prepared.

@@ -18,7 +18,7 @@ use crate::backend::{GraphLife, NO_STREAM, Raw};
 use crate::device::{FenceState, Located, PendingWork, StreamId, StreamTable, Waiter};
 use crate::error::{Result, Status};
 use crate::resource::callbacks::{Callbacks, CreateRules};
-use crate::resource::{Base, Env, Identity, LANES, Limits, hash};
+use crate::resource::{Base, Env, Identity, LANES, Limits, hash, is_word};
 use crate::slot::{Claim, Ending, Key, Lease, Owner, Slot};
 use crate::sync::{Arc, Mutex, thread_token};
 use crate::wait::{Timeout, Wait};
@@ -69,8 +69,8 @@ impl Cache {
     }
 
     #[inline(always)]
-    fn shared_key(&self, stream: StreamId, hash: u64) -> Key {
-        self.base.stream_key(stream, thread_token() % LANES, hash)
+    fn shared_key(&self, stream: StreamId, key: &[u8], hash: u64) -> Key {
+        self.base.value_key(stream, thread_token() % LANES, key, hash)
     }
 
     #[inline(always)]
@@ -108,10 +108,10 @@ impl Cache {
     /// A first try at `try_acquire`.
     #[inline(always)]
     pub fn try_hit_at_once(&self, key: &[u8], stream: Raw, id: Option<u64>) -> Option<Lease> {
-        let filed = self.shared_key(self.stream_id(stream, id)?, hash(key));
+        let filed = self.shared_key(self.stream_id(stream, id)?, key, hash(key));
         let ticket = self.base.index.likeliest(filed)?;
         let lease = ticket.try_lease(filed)?;
-        if Identity::of(ticket).has_key(key) {
+        if is_word(key) || Identity::of(ticket).has_key(key) {
             return Some(lease);
         }
         ticket.take_back_unseen();
@@ -121,12 +121,13 @@ impl Cache {
     #[inline(always)]
     fn try_share(&self, key: &[u8], stream: StreamId) -> Option<Lease> {
         // An exclusive entry's ticket is filed under no stream, so this never finds one.
-        self.try_lease(self.shared_key(stream, hash(key)), key).map(|(_, lease)| lease)
+        self.try_lease(self.shared_key(stream, key, hash(key)), key).map(|(_, lease)| lease)
     }
 
     #[inline(always)]
     fn try_lease(&self, filed: Key, key: &[u8]) -> Option<(&'static Slot, Lease)> {
-        let (ticket, lease) = self.base.index.find(filed, |t| Some((t, t.try_lease(filed)?)))?;
+        let (ticket, lease) =
+            self.base.index.find(filed, |t| Some((t, t.try_lease_fenced_or_not(filed)?)))?;
         if Identity::of(ticket).has_key(key) && (!self.bounded || self.note_hit(ticket)) {
             return Some((ticket, lease));
         }
@@ -135,9 +136,9 @@ impl Cache {
     }
 
     /// Returns false if the hit has to make room, which the warm path cannot do.
-    #[inline(never)]
+    #[inline(always)]
     fn note_hit(&self, ticket: &Slot) -> bool {
-        Identity::of(ticket).touch_roughly();
+        self.base.recency.note_hit(Identity::of(ticket));
         !self.base.queue.is_due()
     }
 
@@ -173,7 +174,9 @@ impl Cache {
         let backend = self.base.backend;
         let mut wait = Wait::new(&self.base.meter, timeout);
         let own = id.filter(|_| !self.config.exclusive);
-        let ticket = match own.and_then(|id| self.try_claim(self.shared_key(id, query.hash), key)) {
+        let ticket = match own
+            .and_then(|id| self.try_claim(self.shared_key(id, key, query.hash), key))
+        {
             Some(ticket) if stream == 0 && ticket.is_fenced() => {
                 ticket.home().iter().try_for_each(|home| home.check_fenceable()).map(|()| ticket)?
             }
@@ -188,7 +191,7 @@ impl Cache {
             }
         };
         if self.bounded {
-            Identity::of(&ticket).touch();
+            self.base.recency.note_use(Identity::of(&ticket));
         }
         let context = Identity::of(&ticket).id.context;
         let lease = match self.config.exclusive {

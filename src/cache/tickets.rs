@@ -112,7 +112,7 @@ impl Cache {
         let for_anyone = entry.is_current() && entry.private_to.is_none();
         let mut filed = Some(self.exclusive_key(at, query.hash));
         if !self.config.exclusive {
-            let key = self.shared_key(at.map_or(NOWHERE, |at| at.stream.id), query.hash);
+            let key = self.shared_key(at.map_or(NOWHERE, |at| at.stream.id), query.key, query.hash);
             let mut taken = 0;
             let idle = self.base.index.pick(key, |ticket| {
                 taken += 1;

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::backend::{Event, Progress};
+use crate::backend::Progress;
 use crate::device::Stream;
 use crate::diagnostics::tsan::{self, Channel};
 use crate::error::{Error, Result, Status};
@@ -36,15 +36,9 @@ pub fn hidden() -> Error {
 }
 
 impl Fence {
-    fn of(stream: &Arc<Stream>, numbers: RangeInclusive<u64>) -> Self {
+    pub(super) fn of(stream: &Arc<Stream>, numbers: RangeInclusive<u64>) -> Self {
         let (first, last) = numbers.into_inner();
         Self { stream: stream.clone(), first, last, stands_alone: false }
-    }
-
-    /// Makes a fence of an event from `Stream::record_apart`. It calls no driver.
-    pub fn adopt(stream: &Arc<Stream>, event: Event) -> Self {
-        let number = stream.timeline.adopt(event);
-        Self::of(stream, number..=number)
     }
 
     /// Marks the work so far on a stream that is not being captured.

@@ -92,6 +92,15 @@ impl Stream {
         self.presumed.store(presumed, Relaxed);
     }
 
+    /// Whether the stream at this record's address, which the caller keeps alive, is its own.
+    pub fn confirm(&self) -> bool {
+        let identify = || self.driver().identify(self.info.handle).ok().flatten();
+        if self.is_presumed() && identify().map(StreamId::Running) == Some(self.id) {
+            self.set_presumed(false);
+        }
+        !self.is_presumed()
+    }
+
     /// Whether new calls may still use this record.
     pub(super) fn is_current(&self) -> bool {
         !self.lifecycle.is_gone() && self.context.is_current()
@@ -130,6 +139,17 @@ impl Stream {
     /// blocking stream is being captured, and it is better to say so before work has been queued.
     pub fn check_fenceable(&self) -> Result<()> {
         if self.info.handle == 0 { self.capture_id().map(drop) } else { Ok(()) }
+    }
+
+    /// The same for a warm path, which leaves the error to the cold one.
+    #[inline(always)]
+    pub fn is_fenceable(&self) -> bool {
+        #[cold]
+        #[inline(never)]
+        fn ask(stream: &Stream) -> bool {
+            stream.check_fenceable().is_ok()
+        }
+        self.info.handle != 0 || ask(self)
     }
 
     /// The graph that the stream is being captured into.

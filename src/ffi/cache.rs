@@ -147,52 +147,37 @@ pub unsafe extern "C" fn gpulease_cache_acquire(
     let (key, argument, stream) = (key.cast::<u8>(), argument as Raw, stream as Raw);
     // SAFETY: the header's conventions.
     unsafe {
-        let Some(open) = handle::if_ordinary(cache, timeout, out) else {
-            return Call { cache, key, key_size, argument, stream, timeout, out }
-                .acquire_fully(None);
-        };
-        let plain = open.is_plain() && !key.is_null();
-        let acquire = match key_size {
-            8 if plain => acquire_at_once::<8, 8>,
-            16..=32 if plain => acquire_at_once::<16, 32>,
-            _ => acquire_ordinarily,
-        };
-        acquire(cache, key, key_size, argument, stream, timeout, out)
-    }
-}
-
-/// The warm path for any key.
-///
-/// # Safety
-/// `handle::if_ordinary` has passed the call.
-#[inline(never)]
-unsafe extern "C" fn acquire_ordinarily(
-    cache: *mut gpulease_cache,
-    key: *const u8,
-    key_size: usize,
-    argument: Raw,
-    stream: Raw,
-    timeout: i64,
-    out: *mut gpulease_lease,
-) -> gpulease_status {
-    // SAFETY: as the caller promises.
-    unsafe {
-        let open = &*cache.cast::<Cache>();
-        let id = open.base().identify_quickly(stream);
-        match args::ordinary_key(key, key_size).and_then(|key| open.try_acquire(key, stream, id)) {
-            Some(lease) => handle::give(lease, out),
-            None => Call { cache, key, key_size, argument, stream, timeout, out }.acquire_fully(id),
+        let open = handle::if_ordinary(cache, timeout, out);
+        let plain = open.is_some_and(Cache::is_plain) && !key.is_null();
+        match key_size {
+            8 if plain => acquire_word(cache, key, argument, stream, timeout, out),
+            16..=32 if plain => acquire_short(cache, key, key_size, argument, stream, timeout, out),
+            _ => acquire_any(cache, key, key_size, argument, stream, timeout, out),
         }
     }
 }
 
-/// The warm path for the commonest keys, which needs no loop and no branch on their size.
-///
+// The commonest keys have warm paths of their own, with no loop and no branch on their size.
+
 /// # Safety
-/// `handle::if_ordinary` has passed the call, the cache is plain, and `key` has `key_size` bytes,
-/// from `LEAST` to `MOST`.
+/// That of `Call::at_once`, for a key of 8 bytes.
 #[inline(never)]
-unsafe extern "C" fn acquire_at_once<const LEAST: usize, const MOST: usize>(
+unsafe extern "C" fn acquire_word(
+    cache: *mut gpulease_cache,
+    key: *const u8,
+    argument: Raw,
+    stream: Raw,
+    timeout: i64,
+    out: *mut gpulease_lease,
+) -> gpulease_status {
+    // SAFETY: as the caller promises.
+    unsafe { Call { cache, key, key_size: 8, argument, stream, timeout, out }.at_once() }
+}
+
+/// # Safety
+/// That of `Call::at_once`, for a key of 16 to 32 bytes.
+#[inline(never)]
+unsafe extern "C" fn acquire_short(
     cache: *mut gpulease_cache,
     key: *const u8,
     key_size: usize,
@@ -203,19 +188,36 @@ unsafe extern "C" fn acquire_at_once<const LEAST: usize, const MOST: usize>(
 ) -> gpulease_status {
     // SAFETY: as the caller promises.
     unsafe {
-        std::hint::assert_unchecked(LEAST <= key_size && key_size <= MOST);
-        let key_size = if LEAST == MOST { LEAST } else { key_size };
-        let (open, bytes) = (&*cache.cast::<Cache>(), std::slice::from_raw_parts(key, key_size));
-        let id = open.base().identify_quickly(stream);
-        match open.try_hit_at_once(bytes, stream, id) {
-            Some(lease) => handle::give(lease, out),
-            None => Call { cache, key, key_size, argument, stream, timeout, out }.try_again(id),
+        std::hint::assert_unchecked((16..=32).contains(&key_size));
+        Call { cache, key, key_size, argument, stream, timeout, out }.at_once()
+    }
+}
+
+/// # Safety
+/// The pointers are null or valid.
+#[inline(never)]
+unsafe extern "C" fn acquire_any(
+    cache: *mut gpulease_cache,
+    key: *const u8,
+    key_size: usize,
+    argument: Raw,
+    stream: Raw,
+    timeout: i64,
+    out: *mut gpulease_lease,
+) -> gpulease_status {
+    let call = Call { cache, key, key_size, argument, stream, timeout, out };
+    // SAFETY: as the caller promises.
+    unsafe {
+        match handle::if_ordinary(cache, timeout, out) {
+            Some(open) => call.ordinarily(open.base().identify_quickly(stream)),
+            None => call.acquire_fully(None),
         }
     }
 }
 
 /// The arguments of `gpulease_cache_acquire`. Its methods need the pointers to be null or valid, and
 /// take the stream's `id` if that has been asked for already.
+#[derive(Clone, Copy)]
 struct Call {
     cache: *mut gpulease_cache,
     key: *const u8,
@@ -227,13 +229,34 @@ struct Call {
 }
 
 impl Call {
-    /// What follows a miss of `acquire_at_once`.
-    #[inline(never)]
-    unsafe fn try_again(&self, id: Option<u64>) -> gpulease_status {
+    /// # Safety
+    /// `handle::if_ordinary` has passed the call, the cache is plain, and the key is not null.
+    #[inline(always)]
+    unsafe fn at_once(self) -> gpulease_status {
         // SAFETY: as the caller promises.
         unsafe {
+            let open = &*self.cache.cast::<Cache>();
+            let id = open.base().identify_quickly(self.stream);
             let key = std::slice::from_raw_parts(self.key, self.key_size);
-            match (*self.cache.cast::<Cache>()).try_acquire(key, self.stream, id) {
+            match open.try_hit_at_once(key, self.stream, id) {
+                Some(lease) => handle::give(lease, self.out),
+                // A copy, so that only a miss has to put the arguments in memory.
+                None => { self }.ordinarily(id),
+            }
+        }
+    }
+
+    /// The warm path for any key.
+    ///
+    /// # Safety
+    /// `handle::if_ordinary` has passed the call.
+    #[inline(never)]
+    unsafe fn ordinarily(&self, id: Option<u64>) -> gpulease_status {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let open = &*self.cache.cast::<Cache>();
+            let key = args::ordinary_key(self.key, self.key_size);
+            match key.and_then(|key| open.try_acquire(key, self.stream, id)) {
                 Some(lease) => handle::give(lease, self.out),
                 None => self.acquire_fully(id),
             }

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::pool::Pool;
 use crate::process::fork;
 use crate::resource::fork::check_not_lost;
-use crate::slot::{Arena, Ending, Lease};
+use crate::slot::{Arena, Ending, Lease, Slot};
 use crate::staging::holder;
 
 /// The timeout that waits without end.
@@ -111,33 +111,38 @@ pub unsafe extern "C" fn gpulease_release(lease: *mut gpulease_lease) -> gpuleas
     // SAFETY: the header's conventions.
     unsafe {
         if entry::is_ordinary()
-            && let Some(gpulease_lease { opaque: [slot, token], .. }) = lease.as_ref()
-            && Arena::global().try_release(*slot, *token)
+            && let Some(&gpulease_lease { opaque: [name, token], .. }) = lease.as_ref()
+            && let Some(slot) = Arena::global().find(name)
         {
+            if !slot.try_release(token) {
+                return release_fenced(lease, slot, token);
+            }
             lease.write(Lease::default().into());
             return GPULEASE_OK;
         }
-        release_fenced(lease)
+        end(lease, Ending::Release)
     }
 }
 
 /// Apart from `gpulease_release`, so that that calls nothing and saves no register.
 ///
 /// # Safety
-/// `lease` is null or valid.
+/// `lease` is valid, and has `slot` and `token`.
 #[inline(never)]
-unsafe extern "C" fn release_fenced(lease: *mut gpulease_lease) -> gpulease_status {
+#[allow(improper_ctypes_definitions)] // The C convention only lets its caller jump to it.
+unsafe extern "C" fn release_fenced(
+    lease: *mut gpulease_lease,
+    slot: &'static Slot,
+    token: u64,
+) -> gpulease_status {
     // SAFETY: as the caller promises.
     unsafe {
-        if entry::is_ordinary()
-            && let Some(gpulease_lease { opaque: [slot, token], .. }) = lease.as_ref()
-            && Arena::global().try_release_rolling(*slot, *token)
-        {
-            lease.write(Lease::default().into());
-            return GPULEASE_OK;
+        if !slot.try_roll(token) {
+            return end(lease, Ending::Release);
         }
-        end(lease, Ending::Release)
+        lease.write(Lease::default().into());
     }
+    GPULEASE_OK
 }
 
 /// Releases a lease, and never hands its value out again. The value is destroyed later, once the

@@ -156,7 +156,29 @@ unsafe extern "C" fn acquire_ordinarily(
     unsafe {
         let open = &*lock.cast::<Lock>();
         let id = open.fences(stream).then(|| open.base().identify_quickly(stream)).flatten();
-        match id.and_then(|id| open.try_acquire_as(object, StreamId::Running(id))) {
+        match id.and_then(|id| open.try_follow(object, id)) {
+            Some(lease) => handle::give(lease, out),
+            None => acquire_identified(lock, object, stream, timeout, out, id),
+        }
+    }
+}
+
+/// The rest of the warm paths, once `identify_quickly` has given `id`.
+///
+/// # Safety
+/// `handle::if_ordinary` has passed the call.
+#[inline(never)]
+unsafe fn acquire_identified(
+    lock: *mut gpulease_lock,
+    object: Raw,
+    stream: Raw,
+    timeout: i64,
+    out: *mut gpulease_lease,
+    id: Option<u64>,
+) -> gpulease_status {
+    // SAFETY: as the caller promises.
+    unsafe {
+        match (*lock.cast::<Lock>()).try_acquire_as(object, id) {
             Some(lease) => handle::give(lease, out),
             None => acquire_fully(lock, object, stream, timeout, out, id),
         }

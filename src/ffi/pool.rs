@@ -9,14 +9,16 @@ use super::callbacks::{
 };
 use super::handle::{self, Asked, Handle};
 use super::lease::gpulease_lease;
-use super::pool_paths::{acquire_any, acquire_keyed, acquire_plain};
+use super::pool_paths::{
+    acquire_any, acquire_keyed, acquire_keyed_fully, acquire_plain, acquire_word,
+};
 use super::status::gpulease_status;
 use super::{args, entry};
 use crate::backend::Raw;
 use crate::diagnostics::Room;
 use crate::error::{Error, Result};
 use crate::label::{Kind, Label};
-use crate::pool::{Config, Opener, Pool, Shape, Want};
+use crate::pool::{Config, Opener, Pool, Shape};
 use crate::resource::callbacks::CreateRules;
 use crate::resource::registry::{self, Signature};
 use crate::resource::{Backend, Limits, Resource};
@@ -263,23 +265,16 @@ pub unsafe extern "C" fn gpulease_pool_acquire_keyed(
 ) -> gpulease_status {
     // SAFETY: the header's conventions.
     unsafe {
-        let (key, argument, stream) = (key.cast(), argument as Raw, stream as Raw);
-        if args::ordinary_key(key, key_size).is_some()
-            && handle::if_ordinary(pool, timeout, out).is_some()
-        {
-            let acquire =
-                if key_size == 8 { acquire_keyed::<_, true> } else { acquire_keyed::<_, false> };
-            return acquire(pool, key, key_size, argument, stream, timeout, out);
+        let (key, argument, stream) = (key.cast::<u8>(), argument as Raw, stream as Raw);
+        if handle::if_ordinary(pool, timeout, out).is_some() {
+            if key_size == 8 && !key.is_null() {
+                return acquire_word(pool, key, argument, stream, timeout, out);
+            }
+            if args::ordinary_key(key, key_size).is_some() {
+                return acquire_keyed(pool, key, key_size, argument, stream, timeout, out);
+            }
         }
-        handle::acquire(
-            pool,
-            timeout,
-            out,
-            || Asked::on(stream),
-            move |opener, timeout| {
-                opener.acquire(Want::keyed(args::key(key, key_size)?, argument), stream, timeout)
-            },
-        )
+        acquire_keyed_fully(pool, key, key_size, argument, stream, timeout, out)
     }
 }
 

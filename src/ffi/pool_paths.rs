@@ -1,10 +1,12 @@
 //! The warm paths behind the acquires of pools and workspaces, and their way to the cold one.
 
-use super::entry;
+use std::slice::from_raw_parts;
+
 use super::handle::{self, Asked, Handle};
 use super::lease::gpulease_lease;
 use super::status::{GPULEASE_OK, gpulease_status};
-use crate::backend::Raw;
+use super::{args, entry};
+use crate::backend::{Raw, is_plainly_own};
 use crate::device::{StreamId, StreamTable};
 use crate::error::Error;
 use crate::pool::{Opener, Want};
@@ -68,13 +70,87 @@ pub unsafe extern "C" fn acquire_any<H: Handle<Inner = Opener>>(
     }
 }
 
-/// A keyed pool's warm path. A key that is one `WORD`, such as a size or an address, needs no branch
-/// on its length.
+/// A keyed pool's warm path.
 ///
 /// # Safety
 /// `handle::if_ordinary` has passed the call, and `key` has `key_size` bytes.
 #[inline(never)]
-pub unsafe extern "C" fn acquire_keyed<H: Handle<Inner = Opener>, const WORD: bool>(
+pub unsafe extern "C" fn acquire_keyed<H: Handle<Inner = Opener>>(
+    pool: *mut H,
+    key: *const u8,
+    key_size: usize,
+    argument: Raw,
+    stream: Raw,
+    timeout: i64,
+    out: *mut gpulease_lease,
+) -> gpulease_status {
+    // SAFETY: as the caller promises.
+    unsafe { acquire_by(pool, from_raw_parts(key, key_size), argument, stream, timeout, out) }
+}
+
+/// The same for a key of 8 bytes, such as a size or an address, with no branch on its length.
+#[inline(never)]
+pub unsafe extern "C" fn acquire_word<H: Handle<Inner = Opener>>(
+    pool: *mut H,
+    key: *const u8,
+    argument: Raw,
+    stream: Raw,
+    timeout: i64,
+    out: *mut gpulease_lease,
+) -> gpulease_status {
+    // SAFETY: as the caller promises.
+    unsafe { acquire_by(pool, from_raw_parts(key, 8), argument, stream, timeout, out) }
+}
+
+#[inline(always)]
+unsafe fn acquire_by<H: Handle<Inner = Opener>>(
+    pool: *mut H,
+    key: &[u8],
+    argument: Raw,
+    stream: Raw,
+    timeout: i64,
+    out: *mut gpulease_lease,
+) -> gpulease_status {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let opener = &*pool.cast::<Opener>();
+        let id = opener.pool.base().identify_quickly(stream);
+        let want = Want::keyed(key, argument);
+        if let Some(id) = id.filter(|_| is_plainly_own(stream))
+            && let Some((slot, lease)) = opener.try_take_rolling(want, StreamId::Running(id))
+        {
+            // Written at once, which frees its registers. If it is not kept, it is overwritten.
+            handle::give(lease, out);
+            if opener.keeps(want, slot) {
+                return finish(opener, slot, out);
+            }
+        }
+        acquire_keyed_again(pool, key, argument, stream, timeout, out, id)
+    }
+}
+
+/// What follows a miss of `acquire_by`.
+#[inline(never)]
+unsafe fn acquire_keyed_again<H: Handle<Inner = Opener>>(
+    pool: *mut H,
+    key: &[u8],
+    argument: Raw,
+    stream: Raw,
+    timeout: i64,
+    out: *mut gpulease_lease,
+    id: Option<u64>,
+) -> gpulease_status {
+    // SAFETY: as the caller promises.
+    unsafe { acquire_identified(pool, Want::keyed(key, argument), stream, timeout, out, id) }
+}
+
+/// A keyed acquire whose arguments have yet to be checked. Apart, so that the export needs no frame.
+///
+/// # Safety
+/// The pointers are null or valid.
+#[cold]
+#[inline(never)]
+pub unsafe extern "C" fn acquire_keyed_fully<H: Handle<Inner = Opener>>(
     pool: *mut H,
     key: *const u8,
     key_size: usize,
@@ -85,9 +161,10 @@ pub unsafe extern "C" fn acquire_keyed<H: Handle<Inner = Opener>, const WORD: bo
 ) -> gpulease_status {
     // SAFETY: as the caller promises.
     unsafe {
-        let id = (*pool.cast::<Opener>()).pool.base().identify_quickly(stream);
-        let key = std::slice::from_raw_parts(key, if WORD { 8 } else { key_size });
-        acquire_identified(pool, Want::keyed(key, argument), stream, timeout, out, id)
+        let acquire = |opener: &Opener, timeout| {
+            opener.acquire(Want::keyed(args::key(key, key_size)?, argument), stream, timeout)
+        };
+        handle::acquire(pool, timeout, out, || Asked::on(stream), acquire)
     }
 }
 
@@ -128,11 +205,23 @@ unsafe fn acquire_identified<H: Handle<Inner = Opener>>(
         if let Some(known) = id.map(StreamId::Running).or_else(by_address)
             && let Some((slot, lease)) = opener.try_take(want, known)
         {
-            let status = handle::give(lease, out);
-            return if opener.has_reset { reset(opener, slot, out) } else { status };
+            handle::give(lease, out);
+            return finish(opener, slot, out);
         }
         acquire_fully(pool, &{ want }, stream, timeout, out, id)
     }
+}
+
+/// # Safety
+/// As for `reset`.
+#[inline(always)]
+unsafe fn finish(
+    opener: &Opener,
+    slot: &'static Slot,
+    out: *mut gpulease_lease,
+) -> gpulease_status {
+    // SAFETY: as the caller promises.
+    if opener.has_reset { unsafe { reset(opener, slot, out) } } else { GPULEASE_OK }
 }
 
 /// # Safety

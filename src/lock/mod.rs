@@ -39,12 +39,12 @@ impl Lock {
         Base::build(env, |base| Self { base, mode, objects: Box::default() })
     }
 
-    /// A warm acquire of a plain lock.
+    /// A first try at the warm acquire of a plain lock. It calls nothing.
     #[inline(always)]
     pub fn try_acquire(&self, object: Raw) -> Option<Lease> {
         let key = self.base.key(object as u64, 0);
-        let take = |slot: &Slot| Some(slot.sign(slot.try_lease(key)?));
-        (self.mode == Mode::Plain).then(|| self.base.index.find(key, take))?
+        let slot = (self.mode == Mode::Plain).then(|| self.base.index.likeliest(key))??;
+        Some(slot.sign(slot.try_lease(key)?))
     }
 
     /// Whether an acquire on `stream` has to know which stream that is.
@@ -53,23 +53,26 @@ impl Lock {
         self.mode != Mode::Plain && stream != NO_STREAM
     }
 
-    /// A warm acquire by the stream that had the object last, and so is ordered after that already.
+    /// A first try at the warm acquire of a stream-waits lock.
     #[inline(always)]
-    pub fn try_acquire_as(&self, object: Raw, stream: StreamId) -> Option<Lease> {
-        let (Mode::StreamWaits, StreamId::Running(number)) = (self.mode, stream) else {
-            return None;
-        };
+    pub fn try_follow(&self, object: Raw, stream: u64) -> Option<Lease> {
         let key = self.base.key(object as u64, 0);
-        self.base.index.find(key, |slot| Some(slot.sign(slot.try_lease_rolling(key, number)?)))
+        let slot = (self.mode == Mode::StreamWaits).then(|| self.base.index.likeliest(key))??;
+        Some(slot.sign(slot.try_lease_again(key, stream)?))
     }
 
-    /// The same where the host waits, if one query shows that it need not.
-    fn try_acquire_if_ended(&self, object: Raw, stream: StreamId) -> Option<Lease> {
-        let (Mode::HostWaits, StreamId::Running(number)) = (self.mode, stream) else {
-            return None;
-        };
+    /// A warm acquire: of a plain lock, or by the `stream` that had the object last, and so is
+    /// ordered after that already. Where the host waits, one query has to show that it need not.
+    #[inline(always)]
+    pub fn try_acquire_as(&self, object: Raw, stream: Option<u64>) -> Option<Lease> {
         let key = self.base.key(object as u64, 0);
-        self.base.index.find(key, |slot| Some(slot.sign(slot.try_lease_if_ended(key, number)?)))
+        let slot = self.base.index.pick(key, Some)?;
+        let lease = match self.mode {
+            Mode::Plain => slot.try_lease(key),
+            Mode::StreamWaits => slot.try_lease_again(key, stream?),
+            Mode::HostWaits => slot.try_lease_if_ended(key, stream?),
+        };
+        Some(slot.sign(lease?))
     }
 
     pub fn acquire(&self, object: Raw, stream: Raw, timeout: Timeout) -> Result<Lease> {
@@ -77,7 +80,7 @@ impl Lock {
             return self.acquire_at(object, None, timeout);
         }
         let id = self.base.backend.streams.identify(stream)?;
-        let warm = id.and_then(|id| self.try_acquire_as(object, id));
+        let warm = self.try_acquire_as(object, id.and_then(StreamId::running));
         warm.map_or_else(|| self.acquire_as(object, stream, id, timeout), Ok)
     }
 
@@ -89,9 +92,6 @@ impl Lock {
         id: Option<StreamId>,
         timeout: Timeout,
     ) -> Result<Lease> {
-        if let Some(lease) = id.and_then(|id| self.try_acquire_if_ended(object, id)) {
-            return Ok(lease);
-        }
         let at = self.base.backend.locate_as(stream, id)?.outside_capture(
             "take a fenced lock",
             "it could not order the graph's replays, so hold it around each launch of the graph",
@@ -124,8 +124,8 @@ impl Lock {
 
     /// Leaves the object with a stream that takes it twice running, so that its fence can roll.
     fn stays(&self, claim: &Claim<'static>, stream: &Arc<Stream>) -> bool {
-        let StreamId::Running(number) = stream.id else { return false };
-        let stays = stream.driver().can_record_again(&stream.info) && claim.stay_on(stream, number);
+        let Some(number) = stream.id.running() else { return false };
+        let stays = stream.fences_roll() && claim.stay_on(stream, number);
         if stays {
             stream.add_user(self.base.id);
         }

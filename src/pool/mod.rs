@@ -22,7 +22,7 @@ use crate::backend::Raw;
 use crate::device::{Stream, StreamId, Waiter};
 use crate::error::{Error, Result};
 use crate::resource::callbacks::{Callbacks, CreateRules};
-use crate::resource::{Base, Env, Identity, Incoming, Limits, hash};
+use crate::resource::{Base, Env, Identity, Incoming, Limits, hash, is_word};
 use crate::slot::{Claim, Key, Lease, Slot};
 use crate::sync::{Arc, Mutex};
 use crate::wait::{Timeout, Wait};
@@ -135,7 +135,10 @@ impl Pool {
 
     #[inline(always)]
     fn stream_key(&self, stream: StreamId, want: Want<'_>) -> Key {
-        self.base.stream_key(stream, 0, want.detail())
+        match want {
+            Want::Keyed { key, hash, .. } => self.base.value_key(stream, 0, key, hash),
+            _ => self.base.stream_key(stream, 0, 0),
+        }
     }
 
     /// Claims a handle of the stream's own, fenced or not.
@@ -185,22 +188,45 @@ impl Opener {
     /// Leases a handle of the stream's own that needs no fence, or whose fence is rolling.
     #[inline(always)]
     pub fn try_take(&self, want: Want<'_>, stream: StreamId) -> Option<(&'static Slot, Lease)> {
+        let key = self.key_if_shaped(want, stream)?;
+        let take = |slot: &'static Slot| Some((slot, slot.try_lease_fenced_or_not(key)?));
+        let (slot, lease) = self.pool.base.index.find(key, take)?;
+        self.keeps(want, slot).then(|| (slot, want.complete(slot, lease)))
+    }
+
+    /// A first try at `try_take`, for a keyed pool on any stream but the null one. The caller has
+    /// to ask whether the pool `keeps` the lease.
+    #[inline(always)]
+    pub fn try_take_rolling(
+        &self,
+        want: Want<'_>,
+        stream: StreamId,
+    ) -> Option<(&'static Slot, Lease)> {
+        let key = self.key_if_shaped(want, stream)?;
+        let slot = self.pool.base.index.likeliest(key)?;
+        Some((slot, slot.try_lease_rolling(key)?))
+    }
+
+    #[inline(always)]
+    fn key_if_shaped(&self, want: Want<'_>, stream: StreamId) -> Option<Key> {
+        (self.pool.config.shape == want.shape()).then(|| self.pool.stream_key(stream, want))
+    }
+
+    /// Takes a warm lease back if its handle will not do, or if the call has to make room first.
+    #[inline(always)]
+    pub fn keeps(&self, want: Want<'_>, slot: &'static Slot) -> bool {
         let pool = &*self.pool;
-        if pool.config.shape != want.shape() {
-            return None;
-        }
-        let key = pool.stream_key(stream, want);
-        let (slot, lease) = pool.base.index.find(key, |slot| Some((slot, slot.try_lease(key)?)))?;
         if pool.has_limits || !matches!(want, Want::Any) {
-            if !want.is_met_by(Identity::of(slot)) || pool.base.queue.is_due() {
+            let is_known = matches!(want, Want::Keyed { key, .. } if is_word(key));
+            if !(is_known || want.is_met_by(Identity::of(slot))) || pool.base.queue.is_due() {
                 slot.take_back_unseen();
-                return None;
+                return false;
             }
             if pool.has_limits {
-                Identity::of(slot).touch_roughly();
+                pool.base.recency.note_hit(Identity::of(slot));
             }
         }
-        Some((slot, want.complete(slot, lease)))
+        true
     }
 
     /// Runs `reset` for a lease from `try_take`. After a failure or a panic that is void.
@@ -279,7 +305,7 @@ impl Opener {
             return Err(error);
         }
         if self.pool.config.limits.any() {
-            Identity::of(&claim).touch();
+            self.pool.base.recency.note_use(Identity::of(&claim));
         }
         Ok(claim)
     }

@@ -188,7 +188,7 @@ impl Pool {
     pub(super) fn grant(&self, claim: Claim<'static>, ask: &Ask<'_>) -> Lease {
         let id = Identity::of(&claim).id;
         if self.config.limits.any() {
-            Identity::of(&claim).touch();
+            self.base.recency.note_use(Identity::of(&claim));
         }
         let lease = claim.grant_in(ask.graph.as_ref());
         if ask.graph.is_some() {

@@ -130,10 +130,11 @@ impl Owner for Pool {
         self.withdraw(claim);
     }
 
+    fn must_leave_stream(&self, claim: &Claim<'_>, home: &Stream) -> bool {
+        self.is_unbound_when_idle(claim, home)
+    }
+
     fn leave_stream(&self, claim: &Claim<'_>, home: &Stream) -> bool {
-        if !self.is_unbound_when_idle(claim, home) {
-            return true;
-        }
         // The callbacks may be another opener's, whose close waits for batches.
         let _batch = self.base.queue.begin_batch();
         let callbacks = self.state.lock().openers.first().cloned();

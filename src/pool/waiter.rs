@@ -14,6 +14,8 @@ pub(super) struct WaiterState<'a> {
     entry: QueueEntry,
     /// Every slot that could serve has been told to wake the queue, since the mutex was last taken.
     flagged: bool,
+    /// One of them could not promise that.
+    must_poll: bool,
     /// The fences in the way have been queried since the last sleep.
     pub has_polled: bool,
     /// Captures hid all of them.
@@ -26,8 +28,19 @@ pub(super) struct WaiterState<'a> {
 
 impl<'a> WaiterState<'a> {
     pub fn new(pool: &'a Pool, ask: &'a Ask<'a>) -> Self {
-        let (entry, flagged, has_polled, all_hidden, reclaimed_nothing, uses) = Default::default();
-        Self { pool, ask, entry, flagged, has_polled, all_hidden, reclaimed_nothing, uses }
+        let (entry, uses) = Default::default();
+        let [flagged, must_poll, has_polled, all_hidden, reclaimed_nothing] = [false; 5];
+        Self {
+            pool,
+            ask,
+            entry,
+            flagged,
+            must_poll,
+            has_polled,
+            all_hidden,
+            reclaimed_nothing,
+            uses,
+        }
     }
 
     /// A capture or a reserve may need what the first waiter cannot use, so neither is held back.
@@ -70,7 +83,12 @@ impl<'a> WaiterState<'a> {
             true if pool.waiters.is_first(&self.entry) => unsignalled || pool.has_graphs(),
             capped => capped && !self.keeps_its_turn(),
         };
-        wait.park(&self.pool.state, guard, &self.entry, polling)
+        wait.park(
+            &self.pool.state,
+            guard,
+            &self.entry,
+            std::mem::take(&mut self.must_poll) | polling,
+        )
     }
 
     /// Joins the queue, and has the slots that could serve wake it.
@@ -82,7 +100,7 @@ impl<'a> WaiterState<'a> {
         }
         if !self.pool.is_capped() {
             self.pool.base.index.pick(self.pool.stream_key(stream, want), |slot| {
-                slot.request_wakeup();
+                self.must_poll |= !slot.request_wakeup();
                 None::<()>
             });
             return;
@@ -94,7 +112,7 @@ impl<'a> WaiterState<'a> {
         let before = self.uses.replace(uses);
         pool.starving |= before.is_some_and(|before| before != uses) && self.entry.overtaken();
         let slots = || pool.handles.values().map(|handle| handle.slot);
-        slots().for_each(Slot::request_wakeup);
+        slots().for_each(|slot| self.must_poll |= !slot.request_wakeup());
         if pool.starving {
             return slots().for_each(|slot| slot.allow_fast_path(false));
         }

@@ -2,7 +2,8 @@
 
 use std::sync::Weak;
 
-use super::{Backend, DestroyQueue, Resource};
+use super::recency::Recency;
+use super::{Backend, DestroyQueue, Resource, is_word};
 use crate::backend::{Raw, Shortcut};
 use crate::device::{PendingWork, StreamId};
 use crate::diagnostics::meter::Meter;
@@ -14,6 +15,9 @@ use crate::sync::{Arc, serial};
 /// Threads are spread over this many keys where they should not share a slot.
 pub const LANES: u64 = if cfg!(loom) { 1 } else { 64 };
 
+/// In a slot's key: its value's key `is_word`. Those who find it have no need to compare the two.
+const WORD_KEY: u64 = 1 << 8;
+
 /// Where a new resource lives.
 pub struct Env {
     pub label: Label,
@@ -22,12 +26,14 @@ pub struct Env {
 }
 
 pub struct Base {
-    /// Shifted, to leave room in a key's first word for a kind of stream and a lane.
+    /// Shifted, to leave room in a key's first word for a kind of stream, a lane and `WORD_KEY`.
     pub id: u64,
     pub backend: &'static Backend,
     /// A copy of the backend's, which saves warm paths a step.
     pub shortcut: Option<Shortcut>,
     pub index: Index,
+    /// Kept only where there are limits.
+    pub recency: Recency,
     pub arena: &'static Arena,
     pub meter: Meter,
     pub queue: DestroyQueue,
@@ -39,10 +45,11 @@ impl Base {
     pub fn build<R: Resource>(env: Env, build: impl FnOnce(Self) -> R) -> Arc<R> {
         let resource = Arc::new_cyclic(|owner: &Weak<R>| {
             build(Self {
-                id: serial() << 8,
+                id: serial() << 9,
                 backend: env.backend,
                 shortcut: env.backend.streams.capabilities.shortcut,
                 index: Index::default(),
+                recency: Recency::default(),
                 arena: env.arena,
                 meter: Meter::new(env.label),
                 queue: DestroyQueue::default(),
@@ -74,6 +81,13 @@ impl Base {
             StreamId::Provisional(number) => (2, number),
         };
         Key([self.id | lane << 2 | kind, number, detail])
+    }
+
+    /// `stream_key` for a value whose `key` has this `hash`.
+    #[inline(always)]
+    pub fn value_key(&self, stream: StreamId, lane: u64, key: &[u8], hash: u64) -> Key {
+        let Key([first, number, _]) = self.stream_key(stream, lane, hash);
+        Key([if is_word(key) { first | WORD_KEY } else { first }, number, hash])
     }
 
     /// A slot that is not in the index.

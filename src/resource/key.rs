@@ -2,17 +2,16 @@
 
 use std::hash::Hasher;
 use std::ops::RangeInclusive;
-use std::sync::atomic::AtomicU64;
 
 use foldhash::SharedSeed;
 use foldhash::fast::FoldHasher;
 use smallvec::SmallVec;
 
+use super::recency::LastUse;
 use crate::device::Context;
 use crate::error::{Error, Result, Status};
 use crate::slot::Slot;
-use crate::sync::{Arc, Relaxed, serial};
-use crate::thread::rising;
+use crate::sync::{Arc, serial};
 
 /// The two ends of a key of 16 to 32 bytes, which is hashed and compared without a call.
 #[inline(always)]
@@ -21,9 +20,16 @@ fn halves(key: &[u8]) -> Option<[u128; 2]> {
     (key.len() <= 32).then(|| ends.map(u128::from_ne_bytes))
 }
 
+/// Whether the key is one word, such as a size or an address. No two of those have the same hash.
+#[inline(always)]
+pub fn is_word(key: &[u8]) -> bool {
+    key.len() == 8
+}
+
 #[inline(always)]
 pub fn hash(key: &[u8]) -> u64 {
     // The index mixes again. This only has to keep small numbers from cancelling a stream's id.
+    // The factor is odd, so the product can be undone.
     if let Ok(word) = key.try_into() {
         return u64::from_ne_bytes(word).wrapping_mul(0xd6e8_feb8_6659_fd93);
     }
@@ -34,22 +40,6 @@ pub fn hash(key: &[u8]) -> u64 {
         None => hasher.write(key),
     }
     hasher.finish()
-}
-
-/// A time for comparing uses. Unlike a counter, it makes no two threads write to one cache line.
-#[inline(always)]
-fn read(clock: libc::clockid_t) -> u64 {
-    if cfg!(loom) {
-        return serial();
-    }
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid for the call.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    rising(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
-}
-
-pub(super) fn now() -> u64 {
-    read(libc::CLOCK_MONOTONIC)
 }
 
 /// Names a value. In order, the values of one context and hash lie side by side.
@@ -85,7 +75,7 @@ pub struct Identity {
     /// A short key lies beside the rest, so that a hit reads no further cache line.
     key: SmallVec<[u8; 32]>,
     /// Kept only where there are limits.
-    last_use: AtomicU64,
+    pub(super) last_use: LastUse,
 }
 
 impl Identity {
@@ -95,7 +85,7 @@ impl Identity {
             return Err(Error::new(Status::OutOfMemory, "no memory for a copy of the key"));
         }
         copy.extend_from_slice(key);
-        Ok(Arc::new(Self { id, key: copy, last_use: AtomicU64::new(0) }))
+        Ok(Arc::new(Self { id, key: copy, last_use: LastUse::default() }))
     }
 
     /// What a slot carries so that `of` finds this.
@@ -112,28 +102,12 @@ impl Identity {
         unsafe { &*(slot.payload() as *const Self) }
     }
 
-    pub fn touch(&self) {
-        self.last_use.store(now(), Relaxed);
-    }
-
-    /// For warm paths, where the exact time would cost as much as all the rest. One thread's uses
-    /// keep their order. Those of two threads may swap if they fall within one tick of the kernel.
-    #[inline(always)]
-    pub fn touch_roughly(&self) {
-        self.last_use.store(read(libc::CLOCK_MONOTONIC_COARSE), Relaxed);
-    }
-
-    pub(super) fn last_use(&self) -> u64 {
-        self.last_use.load(Relaxed)
-    }
-
     #[inline(always)]
     pub fn has_key(&self, key: &[u8]) -> bool {
         let own = &*self.key;
         own.len() == key.len()
             && match (halves(own), halves(key)) {
                 (Some(own), Some(other)) => (own[0] ^ other[0]) | (own[1] ^ other[1]) == 0,
-                _ if key.len() == 8 => own.first_chunk::<8>() == key.first_chunk(),
                 _ => own == key,
             }
     }

@@ -112,7 +112,7 @@ impl Lru {
         let usage = self.contexts.entry(identity.id.context).or_default();
         usage.count += 1;
         usage.bytes += bytes;
-        identity.touch();
+        identity.last_use.set_to_now();
         let member = Member { identity: identity.clone(), bytes, filed_at: None };
         self.members.insert(identity.id, member);
         self.file(identity.id);
@@ -140,7 +140,7 @@ impl Lru {
     fn file(&mut self, id: Id) {
         self.unfile(id);
         let Some(member) = self.members.get_mut(&id) else { return };
-        let time = *member.filed_at.insert(member.identity.last_use());
+        let time = *member.filed_at.insert(member.identity.last_use.time());
         self.usage(id).order.insert((time, id.serial), id);
     }
 
@@ -191,7 +191,7 @@ impl Lru {
                 return None;
             };
             // Other threads' hits could keep this loop going, but for the second test.
-            let last_use = self.members[&id].identity.last_use();
+            let last_use = self.members[&id].identity.last_use.time();
             if last_use == filed_at || filed_at >= eviction.began {
                 eviction.evicted += 1;
                 return Some(id);
@@ -221,7 +221,7 @@ impl Lru {
             }
             Some(Obstacle::Unfenced) | None => {
                 eviction.leased.push(id);
-                self.members[&id].identity.touch();
+                self.members[&id].identity.last_use.set_to_now();
                 self.file(id);
             }
         }
@@ -243,7 +243,8 @@ impl dyn Resource {
         let queue = &self.base().queue;
         // Lowered first: a graph that ends from now on raises it again.
         queue.set_due(false);
-        let mut eviction = Eviction { incoming, began: super::key::now(), ..Eviction::default() };
+        let mut eviction =
+            Eviction { incoming, began: super::recency::now(), ..Eviction::default() };
         loop {
             evict(&mut eviction);
             if eviction.to_poll.is_empty() {
@@ -280,7 +281,8 @@ mod tests {
         for hash in 0..2000 {
             let new = Identity::new(Id::new(None, hash), &[]).unwrap();
             lru.insert(&new, 0);
-            let mut eviction = Eviction { began: super::super::key::now(), ..Eviction::default() };
+            let mut eviction =
+                Eviction { began: super::super::recency::now(), ..Eviction::default() };
             let mut looks = 0;
             while let Some(id) = lru.next_victim(&mut eviction) {
                 // The new value is leased, and a graph has all the others.

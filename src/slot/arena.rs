@@ -53,7 +53,7 @@ impl Arena {
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, name: u64) -> Option<&'static Slot> {
+    pub fn find(&self, name: u64) -> Option<&'static Slot> {
         let number = usize::try_from(name ^ DISGUISE).ok()?;
         let segment = self.segments.get(number / SEGMENT)?.load(Acquire);
         // SAFETY: a non-null segment is a leaked array of `SEGMENT` slots.

@@ -188,7 +188,7 @@ impl Claim<'_> {
 
     fn set_fenced(&self, fenced: bool) {
         match (fenced, self.is_fenced()) {
-            (true, false) => self.word.set(FENCED),
+            (true, false) => _ = self.word.set(FENCED),
             (false, true) => self.word.clear(FENCED),
             _ => {}
         }

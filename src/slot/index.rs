@@ -7,7 +7,7 @@
 
 use super::{Key, Slot};
 use crate::error::{Error, Result, Status};
-use crate::sync::{Acquire, AtomicPtr, AtomicU64, Mutex, Relaxed, Release};
+use crate::sync::{Acquire, AtomicPtr, AtomicU64, AtomicUsize, Mutex, Relaxed, Release};
 
 const FIRST_SIZE: usize = if cfg!(loom) { 4 } else { 16 };
 /// Cells per slot, at least. Short probes keep a large table as fast as a small one.
@@ -34,7 +34,7 @@ impl Cell {
 /// Its size is a power of two, and it is never full.
 struct Table(Vec<Cell>);
 
-/// `cells` are a table's.
+/// The number of `cells` is a power of two.
 #[inline(always)]
 fn cell_at(cells: &[Cell], position: u64) -> &Cell {
     // SAFETY: the length is a power of two, so the mask keeps the position inside.
@@ -78,39 +78,45 @@ fn hash(Key([a, b, c]): Key) -> u64 {
 
 #[derive(Default)]
 struct Storage {
-    tables: Vec<std::sync::Arc<Table>>,
+    tables: Vec<Table>,
     len: usize,
 }
 
 pub struct Index {
-    current: AtomicPtr<Table>,
+    /// The current table's cells and their number, which lie here to spare readers a pointer chase.
+    /// `size` changes last and is read first, so it is never more than `cells` has.
+    cells: AtomicPtr<Cell>,
+    size: AtomicUsize,
     /// Boxed, away from the cache line that readers use.
     storage: Box<Mutex<Storage>>,
 }
 
 impl Default for Index {
     fn default() -> Self {
-        Self { current: AtomicPtr::new(std::ptr::null_mut()), storage: Box::default() }
+        let cells = AtomicPtr::new(std::ptr::null_mut());
+        Self { cells, size: AtomicUsize::new(0), storage: Box::default() }
     }
 }
 
 impl Index {
+    /// The current table or, while it is being replaced, perhaps only the front of the new one.
     #[inline(always)]
-    fn table(&self) -> Option<&Table> {
-        // SAFETY: every table that has been current lives in `storage` as long as the index.
-        unsafe { self.current.load(Acquire).as_ref() }
+    fn cells(&self) -> Option<&[Cell]> {
+        let size = self.size.load(Acquire);
+        // SAFETY: tables only grow, and each lives in `storage` as long as the index.
+        (size != 0).then(|| unsafe { std::slice::from_raw_parts(self.cells.load(Acquire), size) })
     }
 
     #[inline(always)]
     pub fn has_been_used(&self) -> bool {
-        self.table().is_some()
+        self.size.load(Acquire) != 0
     }
 
     /// The slot in the first cell that `find` would look at. Nine times in ten, that is the one. A
     /// warm path that looks no further needs no loop, and half the registers.
     #[inline(always)]
     pub fn likeliest(&self, key: Key) -> Option<&'static Slot> {
-        self.table()?.cell(hash(key)).slot()
+        cell_at(self.cells()?, hash(key)).slot()
     }
 
     /// Shows `visit` the slots that may have `key`, until it returns something.
@@ -120,19 +126,18 @@ impl Index {
         key: Key,
         mut visit: impl FnMut(&'static Slot) -> Option<T>,
     ) -> Option<T> {
-        // The slice is read once, since the compiler would read it again after every atomic.
-        let (cells, hash) = (&*self.table()?.0, hash(key));
-        let mut position = hash;
-        loop {
-            let cell = cell_at(cells, position);
+        let (cells, hash) = (self.cells()?, hash(key));
+        // The front of a table may have no empty cell to end the search.
+        for step in 0..cells.len() as u64 {
+            let cell = cell_at(cells, hash.wrapping_add(step));
             let slot = cell.slot()?;
             if cell.hash.load(Relaxed) == hash
                 && let Some(found) = visit(slot)
             {
                 return Some(found);
             }
-            position = position.wrapping_add(1);
         }
+        None
     }
 
     /// What `accept` makes of the first slot that has `key` and that it takes.
@@ -149,11 +154,12 @@ impl Index {
         let mut storage = self.storage.lock();
         let old = storage.tables.last().map_or(&[][..], |table| &table.0);
         if (storage.len + 1) * SPARSENESS > old.len() {
-            let table = std::sync::Arc::new(Table::new(FIRST_SIZE.max(old.len() * 2))?);
+            let table = Table::new(FIRST_SIZE.max(old.len() * 2))?;
             for cell in old {
                 cell.slot().inspect(|slot| table.insert(cell.hash.load(Relaxed), slot));
             }
-            self.current.store(std::sync::Arc::as_ptr(&table).cast_mut(), Release);
+            self.cells.store(table.0.as_ptr().cast_mut(), Release);
+            self.size.store(table.0.len(), Release);
             storage.tables.push(table);
         }
         storage.len += 1;
@@ -164,7 +170,7 @@ impl Index {
     /// Does nothing if `slot` is not here.
     pub fn remove(&self, slot: &'static Slot) {
         let mut storage = self.storage.lock();
-        let Some(table) = self.table() else { return };
+        let Some(table) = storage.tables.last() else { return };
         let mut gap = hash(slot.key());
         loop {
             match table.cell(gap).slot() {

@@ -35,8 +35,13 @@ pub trait Owner: Any + Send + Sync {
     /// are those that `Claim::use_on` gave the lease.
     fn take_back(&self, claim: Claim<'static>, ending: Ending, streams: &[ActiveStream]);
 
-    /// Runs before a release leaves its fence on the slot's own stream, where
-    /// `Capabilities::bind_reads_old_stream`. False discards the value.
+    /// Whether a release has to call `leave_stream` before it leaves its fence on the slot's own
+    /// stream. Asked only where `Capabilities::bind_reads_old_stream`.
+    fn must_leave_stream(&self, _claim: &Claim<'_>, _home: &Stream) -> bool {
+        false
+    }
+
+    /// False discards the value.
     fn leave_stream(&self, _claim: &Claim<'_>, _home: &Stream) -> bool {
         true
     }
@@ -85,7 +90,6 @@ struct Body {
 
 #[repr(C, align(64))]
 pub struct Slot {
-    word: Word,
     key: [AtomicU64; 3],
     value: AtomicUsize,
     /// The owner's: a block's size, or the address of its record of the value.
@@ -94,10 +98,12 @@ pub struct Slot {
     holder: AtomicU64,
     /// What a lease calls this slot.
     name: u64,
+    /// Its first half ends the first cache line, which is all that an unfenced lease touches.
+    word: Word,
     /// `Body::home`, for warm paths.
     home: AtomicPtr<Stream>,
-    /// The event of its rolling fence.
-    event: AtomicUsize,
+    /// Its `RollingFence`, while the word says that it has one.
+    fence: AtomicU64,
     /// The id of the last lease's stream, as `Claim::stay_on` was told it.
     last_stream: AtomicU64,
     body: Mutex<Body>,
@@ -113,7 +119,7 @@ impl Slot {
             holder: AtomicU64::new(0),
             name,
             home: AtomicPtr::new(std::ptr::null_mut()),
-            event: AtomicUsize::new(0),
+            fence: AtomicU64::new(0),
             last_stream: AtomicU64::new(0),
             body: Mutex::default(),
         }
@@ -151,7 +157,7 @@ impl Slot {
         self.payload.store(payload, Relaxed);
     }
 
-    /// The warm acquire: leases an idle slot that has `key` and no flag, or is rolling.
+    /// The warm acquire: leases an idle slot that has `key` and no flag.
     #[inline(always)]
     pub fn try_lease(&self, key: Key) -> Option<Lease> {
         self.word.try_lease(|token| self.has_key(key).then(|| self.lease(token)))
@@ -182,15 +188,16 @@ impl Slot {
         !self.word.load().has(NO_FAST_PATH)
     }
 
-    /// Has `Owner::wake` called when the slot next becomes idle. `word.rs` says what the caller
-    /// must do so as not to miss that.
-    pub fn request_wakeup(&self) {
-        self.word.set(WAITERS);
+    /// Has `Owner::wake` called when the slot next becomes idle, or returns false if the caller has
+    /// to poll for that. `word.rs` says what it must do so as not to miss the call.
+    #[must_use]
+    pub fn request_wakeup(&self) -> bool {
+        !self.word.set(WAITERS).is_recording()
     }
 
     /// Without the fast path, every acquire goes through the owner's mutex.
     pub fn allow_fast_path(&self, allowed: bool) {
-        if allowed { self.word.clear(NO_FAST_PATH) } else { self.word.set(NO_FAST_PATH) }
+        if allowed { self.word.clear(NO_FAST_PATH) } else { _ = self.word.set(NO_FAST_PATH) }
     }
 
     pub fn home(&self) -> Option<Arc<Stream>> {

@@ -31,6 +31,12 @@ fn stale() -> Error {
 type Streams = SmallVec<[Arc<Stream>; 1]>;
 
 impl Slot {
+    /// The warm release. If it returns false, nothing has changed.
+    #[inline(always)]
+    pub fn try_release(&self, token: u64) -> bool {
+        self.word.try_release(token)
+    }
+
     /// Tells ThreadSanitizer of the fences that this thread has found ended and forgotten, which
     /// the next user of the slot's value will not meet.
     pub fn pass_on_fences(&self) {
@@ -64,18 +70,15 @@ impl Claim<'static> {
         let _unwinding = scopeguard::guard_on_unwind((), |()| {
             self.update_work(|work| streams().for_each(|stream| work.mark_broken(stream)));
         });
-        if *ending == Ending::Release
-            && let Some(home) = &home
-            && home.context.capabilities.bind_reads_old_stream
-            && self.owner().is_some_and(|owner| !owner.leave_stream(self, home))
-        {
-            *ending = Ending::Discard;
-        }
-        if *ending == Ending::Release
-            && active.is_empty()
-            && home.as_ref().is_some_and(|h| self.start_rolling(h, fencing))
-        {
-            return Ok(());
+        if let (Ending::Release, Some(home)) = (*ending, &home) {
+            let owner = home.context.capabilities.bind_reads_old_stream.then(|| self.owner());
+            match owner.flatten().filter(|owner| owner.must_leave_stream(self, home)) {
+                Some(owner) if !owner.leave_stream(self, home) => *ending = Ending::Discard,
+                // The next acquire has to bind it again, which no warm path does.
+                Some(_) => {}
+                None if active.is_empty() && self.start_rolling(home, fencing) => return Ok(()),
+                None => {}
+            }
         }
         let (mut left, mut outcome, ending) = (PendingWork::default(), Ok(()), *ending);
         for stream in streams().skip(usize::from(ending == Ending::Finished)) {
@@ -99,27 +102,16 @@ impl Claim<'static> {
 }
 
 impl Arena {
-    /// The warm release. If it returns false, nothing has changed.
-    #[inline(always)]
-    pub fn try_release(&self, slot: u64, token: u64) -> bool {
-        self.find(slot).is_some_and(|slot| slot.word.try_release(token))
-    }
-
-    /// The same for a slot that is rolling. It calls the driver.
-    #[inline(always)]
-    pub fn try_release_rolling(&self, slot: u64, token: u64) -> bool {
-        self.find(slot).is_some_and(|slot| slot.try_roll(token))
-    }
-
     /// Consumes the lease, unless the error is `StaleLease` or `Busy`.
     pub fn release(&self, lease: &Lease, mut ending: Ending) -> Result<()> {
-        if ending != Ending::Discard && self.try_release(lease.slot, lease.token) {
+        let slot = self.find(lease.slot);
+        if ending != Ending::Discard && slot.is_some_and(|slot| slot.try_release(lease.token)) {
             return Ok(());
         }
         if ending == Ending::Finished {
             self.check_finishable(lease)?;
         }
-        let slot = self.find(lease.slot).filter(|slot| slot.word.end_lease(lease.token));
+        let slot = slot.filter(|slot| slot.word.end_lease(lease.token));
         // Declared before the claim, so that the streams stay active until the slot is back.
         let mut active = SmallVec::new();
         let claim = Claim::assume(slot.ok_or_else(stale)?);

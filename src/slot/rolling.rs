@@ -1,21 +1,25 @@
 //! Rolling fences: the warm path of a slot that is fenced on the same stream again and again.
 //!
 //! A stream that takes again what it released is ordered after that work already, so nobody needs
-//! the fences in between. Where the driver can record a pending event again, such a slot keeps one
-//! event to itself and each release moves it forward: no query, no lock, no new fence.
+//! the fences in between. Such a slot keeps its latest fence to itself, and each release moves that
+//! forward: no query, no claim, no look at the pending work. `device/rolling.rs` has the fence.
 //!
-//! While `ROLLING` is set, that event is missing from the slot's pending work. So everything that
-//! reads the work goes through `Slot::settled_body`, which stops the rolling and turns the event into
-//! an ordinary fence on its stream's timeline. The next slow release starts it again.
+//! While `ROLLING` is set, that fence is missing from the slot's pending work. So everything that
+//! reads the work goes through `Slot::settled_body`, which stops the rolling and adds the fence to
+//! the work. The next slow release starts it again.
 
 use super::word::ROLLING;
 use super::{Body, Claim, Fencing, Key, Lease, Slot};
-use crate::backend::{Event, Progress};
-use crate::device::{Fence, Stream};
+use crate::device::{RollingFence, Stream};
 use crate::process::fork;
 use crate::sync::{Arc, MutexGuard, Relaxed};
 
 impl Slot {
+    #[inline(always)]
+    fn rolling_fence(&self) -> RollingFence {
+        RollingFence(self.fence.load(Relaxed))
+    }
+
     /// The body, with the rolling fence, if there was one, among its pending work. The second result
     /// is false if a release is recording that fence right now, so that it is still missing.
     pub(super) fn try_settle(&self) -> (MutexGuard<'_, Body>, bool) {
@@ -27,7 +31,7 @@ impl Slot {
         let stopped = self.word.stop_rolling();
         if stopped {
             let home = body.home.as_ref().expect("a rolling fence is on its slot's own stream");
-            let fence = Fence::adopt(home, Event(self.event.load(Relaxed)));
+            let fence = self.rolling_fence().stop(home);
             body.work.add_latest(fence);
         }
         (body, stopped)
@@ -38,54 +42,68 @@ impl Slot {
         self.try_settle().0
     }
 
-    /// The warm acquire of a slot whose key names no stream, by the stream that it is rolling on.
+    /// The warm acquire of a slot whose key names its stream: it has no flag, or is rolling.
     #[inline(always)]
-    pub fn try_lease_rolling(&self, key: Key, stream: u64) -> Option<Lease> {
-        let is_own = || self.has_key(key) && self.last_stream.load(Relaxed) == stream;
-        self.word.try_lease_rolling(|token| is_own().then(|| self.lease(token)))
+    pub fn try_lease_fenced_or_not(&'static self, key: Key) -> Option<Lease> {
+        self.try_lease(key).or_else(|| self.keep_if_fenceable(self.try_lease_rolling(key)?))
     }
 
-    /// The same for a holder whose host must come after the earlier work too. It asks the driver.
+    /// The warm acquire of a rolling slot. It calls nothing, so the stream must not be the null one.
+    #[inline(always)]
+    pub fn try_lease_rolling(&self, key: Key) -> Option<Lease> {
+        self.word.try_lease_rolling(|token| self.has_key(key).then(|| self.lease(token)))
+    }
+
+    /// The warm acquire of a slot whose key names no stream, by the stream that it is rolling on.
+    #[inline(always)]
+    pub fn try_lease_again(&'static self, key: Key, stream: u64) -> Option<Lease> {
+        let is_own = || self.has_key(key) && self.last_stream.load(Relaxed) == stream;
+        let lease = self.word.try_lease_rolling(|token| is_own().then(|| self.lease(token)))?;
+        self.keep_if_fenceable(lease)
+    }
+
+    #[inline(always)]
+    fn keep_if_fenceable(&'static self, lease: Lease) -> Option<Lease> {
+        // SAFETY: a rolling slot has a stream, and nobody can change that while it is leased.
+        if unsafe { self.home_while_held() }.is_fenceable() {
+            return Some(lease);
+        }
+        self.take_back_unseen();
+        None
+    }
+
+    /// `try_lease_again` for a holder whose host must come after the earlier work too. It asks the
+    /// driver.
+    #[inline(always)]
     pub fn try_lease_if_ended(&'static self, key: Key, stream: u64) -> Option<Lease> {
-        let lease = self.try_lease_rolling(key, stream)?;
-        // Also after a panic in the driver.
-        let unseen = scopeguard::guard(self, Slot::take_back_unseen);
-        // In this state nobody can take the event away, and destroy it under the query.
-        self.word.begin_recording(lease.token)?;
-        let recording = scopeguard::guard((), |()| self.word.cancel_recording());
-        // SAFETY: nobody can change the slot's stream while it is leased.
-        let home = unsafe { self.home_while_held() };
-        let progress = home.driver().query(&home.info, Event(self.event.load(Relaxed)));
-        drop(recording);
-        (progress == Progress::Done).then(|| {
-            scopeguard::ScopeGuard::into_inner(unseen);
-            lease
-        })
+        let lease = self.try_lease_again(key, stream)?;
+        // In this state nobody can take the fence away, and destroy its event under the query.
+        if self.word.begin_recording(lease.token) {
+            // SAFETY: nobody can change the slot's stream while it is leased.
+            let is_done = self.rolling_fence().is_done(unsafe { self.home_while_held() });
+            self.word.cancel_recording();
+            if is_done {
+                return Some(lease);
+            }
+        }
+        self.take_back_unseen();
+        None
     }
 
     /// The warm release of a rolling slot. If it returns false, the lease is still out.
     #[inline(always)]
-    pub(super) fn try_roll(&'static self, token: u64) -> bool {
-        let Some(recording) = self.word.begin_recording(token) else { return false };
-        // SAFETY: nobody can change the slot's stream while a release is recording.
-        let home = unsafe { self.home_while_held() };
-        // After a reset, in a capture, or if the driver refuses, the event stays as it was.
-        if home.context.is_gone()
-            || !home.driver().record_again(&home.info, Event(self.event.load(Relaxed)))
-        {
-            self.word.cancel_recording();
+    pub fn try_roll(&'static self, token: u64) -> bool {
+        if !self.word.begin_recording(token) {
             return false;
         }
-        if !self.word.try_end_recording(recording) {
-            self.wake_after_recording();
-        }
+        // SAFETY: nobody can change the slot's stream while a release is recording.
+        let Some(moved) = self.rolling_fence().roll(unsafe { self.home_while_held() }) else {
+            self.word.cancel_recording();
+            return false;
+        };
+        self.fence.store(moved.0, Relaxed);
+        self.word.end_recording(token);
         true
-    }
-
-    #[cold]
-    fn wake_after_recording(&'static self) {
-        self.word.claim_after_recording();
-        drop(Claim::assume(self));
     }
 }
 
@@ -94,21 +112,23 @@ impl Claim<'static> {
     /// likely to pay: not after the first lease there, which may well be the last.
     pub(super) fn start_rolling(&self, home: &Arc<Stream>, fencing: Fencing) -> bool {
         // Diagnostics want to see every fence.
-        let possible = fencing == Fencing::Always
-            && fork::mode() & fork::OBSERVED == 0
-            && home.driver().can_record_again(&home.info);
+        let possible =
+            fencing == Fencing::Always && fork::mode() & fork::OBSERVED == 0 && home.fences_roll();
         if !possible || !std::mem::replace(&mut self.body.lock().has_fenced_home, true) {
             return false;
         }
-        let Some(event) = home.record_apart() else { return false };
+        // It will stand for the slot's earlier fences on this record, so they must be this stream's.
+        let Some(fence) = home.confirm().then(|| RollingFence::start(home)).flatten() else {
+            return false;
+        };
         let _body = self.body.lock();
-        self.event.store(event.0, Relaxed);
+        self.fence.store(fence.0, Relaxed);
         self.word.set(ROLLING);
         true
     }
 
     /// For a slot whose key names no stream: makes `stream` its own, for this lease and those of
-    /// `try_lease_rolling`, if the last lease was there too.
+    /// `try_lease_again`, if the last lease was there too.
     pub fn stay_on(&self, stream: &Arc<Stream>, number: u64) -> bool {
         let again = self.last_stream.swap(number, Relaxed) == number;
         if again && self.home().is_none() {

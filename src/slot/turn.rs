@@ -65,7 +65,7 @@ impl Slot {
             // An idle slot needs no flag. It is kept for the first, which has been woken already.
             if state.is_idle() || self.word.set_if_unchanged(state, flags) {
                 body.queue.join(&mut entry);
-                body = wait.park(&self.body, body, &entry, false);
+                body = wait.park(&self.body, body, &entry, state.is_recording());
             }
         };
         if body.queue.leave(&mut entry) {
@@ -73,7 +73,7 @@ impl Slot {
             // The wake-up that this thread got has used up the flag that the others rely on.
             match claimed {
                 _ if body.queue.is_empty() => {}
-                Ok(true) => self.word.set(WAITERS),
+                Ok(true) => _ = self.word.set(WAITERS),
                 _ => body.queue.wake_first(),
             }
         }

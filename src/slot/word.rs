@@ -11,9 +11,9 @@
 //! |---|---|---|---|
 //! | Idle, with no flag | Leased | `try_lease`, the warm acquire | |
 //! | Leased, with no flag | Idle | `try_release`, the warm release | Rises |
-//! | Idle, with `FENCED` and `ROLLING` alone | Leased | `try_lease`, or `try_lease_rolling` | |
+//! | Idle, with `FENCED` and `ROLLING` alone | Leased | `try_lease_rolling` | |
 //! | Leased, with those alone | Recording | `begin_recording` | |
-//! | Recording | Idle; Claimed if a flag has come | `try_end_recording`; `claim_after_recording` | Rises |
+//! | Recording | Idle | `end_recording` | Rises |
 //! | Recording | Leased | `cancel_recording` | |
 //! | Idle | Claimed | `claim_if` | |
 //! | Claimed | Leased | `grant` | |
@@ -34,6 +34,11 @@
 //! to make it idle, and cannot do so without seeing the flag. It then clears the flag, and takes
 //! that same mutex to wake the queue, which it gets only once the waiter sleeps. Since a wake-up
 //! uses up the flag, a waiter sets it again each time it has let go of the mutex.
+//!
+//! **The end of a recording is a plain store**, since a third swap would add a quarter to a fenced
+//! acquire and release. A store to the word could undo another thread's flag, so it goes to a second
+//! word, `recorded`. The first still reads Recording, and means Idle: see `Word::state_of`. Such an
+//! end sees no flag and wakes nobody, so a waiter that finds the slot Recording polls instead.
 
 use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed, Release};
 
@@ -47,7 +52,7 @@ pub(super) const NOTIFY_OWNER: u64 = 8;
 pub(super) const WAITERS: u64 = 16;
 /// Only a thread that holds the owner's mutex, or is first in the slot's queue, may claim the slot.
 pub(super) const NO_FAST_PATH: u64 = 32;
-/// The slot has an event of its own, which each release records again. Only with `FENCED`.
+/// The slot has a fence of its own, which each release moves forward. Only with `FENCED`.
 pub(super) const ROLLING: u64 = 64;
 const TAKEN: u64 = HELD | CLAIMED;
 const PASSING: u64 = WAITERS | NO_FAST_PATH | ROLLING;
@@ -71,6 +76,10 @@ impl State {
         self.0 & TAKEN == HELD
     }
 
+    pub fn is_recording(self) -> bool {
+        self.0 & TAKEN == TAKEN
+    }
+
     pub fn is_leased_as(self, token: u64) -> bool {
         State(token).is_leased() && self.0 & !PASSING == token
     }
@@ -86,74 +95,87 @@ impl State {
     }
 }
 
-pub(super) struct Word(AtomicU64);
+#[repr(C)]
+pub(super) struct Word {
+    bits: AtomicU64,
+    /// The generation whose recording was the last to end.
+    recorded: AtomicU64,
+}
 
 impl Word {
     /// Claimed. Generations start far apart, so that garbage and other slots' tokens do not match.
     pub fn new(seed: u64) -> Self {
-        Self(AtomicU64::new(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1 & !FLAGS | CLAIMED))
+        let bits = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1 & !FLAGS | CLAIMED;
+        Self { bits: AtomicU64::new(bits), recorded: AtomicU64::new(u64::MAX) }
+    }
+
+    /// What a reading of `bits` means.
+    #[inline(always)]
+    fn state_of(&self, bits: u64) -> State {
+        let read = State(bits);
+        let has_ended = read.is_recording() && self.recorded.load(Acquire) == read.generation();
+        if has_ended { State(bits.wrapping_add(GENERATION - TAKEN)) } else { read }
     }
 
     pub fn load(&self) -> State {
-        State(self.0.load(Acquire))
+        self.state_of(self.bits.load(Acquire))
     }
 
-    pub fn set(&self, flags: u64) {
-        self.0.fetch_or(flags, AcqRel);
+    /// Returns false, and leaves the word alone, if `change` gives nothing.
+    fn update(&self, change: impl Fn(State) -> Option<u64>) -> bool {
+        self.bits.fetch_update(AcqRel, Acquire, |bits| change(self.state_of(bits))).is_ok()
+    }
+
+    /// Returns the state that the flags were set in.
+    pub fn set(&self, flags: u64) -> State {
+        self.state_of(self.bits.fetch_or(flags, AcqRel))
     }
 
     pub fn clear(&self, flags: u64) {
-        self.0.fetch_and(!flags, AcqRel);
+        self.bits.fetch_and(!flags, AcqRel);
     }
 
-    /// Sets `flags` if the word is still `seen`.
+    /// Sets `flags` if the word is still `seen`, which is not idle.
     pub fn set_if_unchanged(&self, seen: State, flags: u64) -> bool {
-        self.0.compare_exchange(seen.0, seen.0 | flags, AcqRel, Relaxed).is_ok()
+        self.bits.compare_exchange(seen.0, seen.0 | flags, AcqRel, Relaxed).is_ok()
     }
 
-    /// Leases an idle slot that has no flag or is rolling, if `read` makes something of the token to
-    /// be.
+    /// Leases an idle slot that has no flag, if `read` makes something of the token to be.
     #[inline(always)]
     pub fn try_lease<T>(&self, read: impl FnOnce(u64) -> Option<T>) -> Option<T> {
-        let idle = self.0.load(Acquire);
-        if idle & FLAGS != 0 && idle & FLAGS != FENCED | ROLLING {
+        let idle = self.bits.load(Acquire);
+        if idle & FLAGS != 0 {
             return None;
         }
-        self.lease_from(idle, read)
+        let lease = read(idle | HELD)?;
+        self.bits.compare_exchange(idle, idle | HELD, AcqRel, Relaxed).ok().map(|_| lease)
     }
 
+    /// The same for an idle slot that is rolling.
     #[inline(always)]
     pub fn try_lease_rolling<T>(&self, read: impl FnOnce(u64) -> Option<T>) -> Option<T> {
-        let idle = self.0.load(Acquire);
-        if idle & FLAGS == FENCED | ROLLING { self.lease_from(idle, read) } else { None }
-    }
-
-    #[inline(always)]
-    fn lease_from<T>(&self, idle: u64, read: impl FnOnce(u64) -> Option<T>) -> Option<T> {
+        let bits = self.bits.load(Acquire);
+        let State(idle) = self.state_of(bits);
+        if idle & FLAGS != FENCED | ROLLING {
+            return None;
+        }
         let lease = read(idle & !ROLLING | HELD)?;
-        self.0.compare_exchange(idle, idle | HELD, AcqRel, Relaxed).ok().map(|_| lease)
+        self.bits.compare_exchange(bits, idle | HELD, AcqRel, Relaxed).ok().map(|_| lease)
     }
 
-    /// `None`, and nothing has changed, unless `token` is the lease of a slot that is rolling and
-    /// that nobody waits for.
+    /// Returns false, and nothing has changed, unless `token` is the lease of a slot that is rolling
+    /// and that nobody waits for.
     #[inline(always)]
-    pub fn begin_recording(&self, token: u64) -> Option<State> {
+    pub fn begin_recording(&self, token: u64) -> bool {
         let (leased, recording) = (token | ROLLING, token | ROLLING | CLAIMED);
-        let begin = || self.0.compare_exchange(leased, recording, AcqRel, Relaxed).is_ok();
         // The look first spares a slot that is not rolling the cost of a failed swap.
-        let rolling = token & FLAGS == HELD | FENCED && self.0.load(Relaxed) == leased;
-        (rolling && begin()).then_some(State(recording))
+        let rolling = token & FLAGS == HELD | FENCED && self.bits.load(Relaxed) == leased;
+        rolling && self.bits.compare_exchange(leased, recording, AcqRel, Relaxed).is_ok()
     }
 
-    /// Fails if a flag has been set meanwhile.
     #[inline(always)]
-    pub fn try_end_recording(&self, recording: State) -> bool {
-        let idle = recording.0.wrapping_add(GENERATION - TAKEN);
-        self.0.compare_exchange(recording.0, idle, AcqRel, Relaxed).is_ok()
-    }
-
-    pub fn claim_after_recording(&self) {
-        self.0.fetch_add(GENERATION - HELD, AcqRel);
+    pub fn end_recording(&self, token: u64) {
+        self.recorded.store(State(token).generation(), Release);
     }
 
     pub fn cancel_recording(&self) {
@@ -162,53 +184,48 @@ impl Word {
 
     /// Fails while a release is recording.
     pub fn stop_rolling(&self) -> bool {
-        let stop = |word| (word & TAKEN != TAKEN).then_some(word & !ROLLING);
-        self.0.fetch_update(AcqRel, Acquire, stop).is_ok()
+        self.update(|state| (!state.is_recording()).then_some(state.0 & !ROLLING))
     }
 
     /// If it returns false, nothing has changed.
     #[inline(always)]
     pub fn try_release(&self, token: u64) -> bool {
         let idle = token.wrapping_add(GENERATION - HELD);
-        token & FLAGS == HELD && self.0.compare_exchange(token, idle, AcqRel, Relaxed).is_ok()
+        token & FLAGS == HELD && self.bits.compare_exchange(token, idle, AcqRel, Relaxed).is_ok()
     }
 
     pub fn claim_if(&self, allowed: impl Fn(State) -> bool) -> bool {
-        let claim =
-            |word| (State(word).is_idle() && allowed(State(word))).then_some(word | CLAIMED);
-        self.0.fetch_update(AcqRel, Acquire, claim).is_ok()
+        self.update(|state| (state.is_idle() && allowed(state)).then_some(state.0 | CLAIMED))
     }
 
     /// Returns the lease's token.
     pub fn grant(&self) -> u64 {
-        (self.0.fetch_xor(TAKEN, AcqRel) ^ TAKEN) & !PASSING
+        (self.bits.fetch_xor(TAKEN, AcqRel) ^ TAKEN) & !PASSING
     }
 
     /// Undoes `try_lease` as far as a claim. The generation stays, since nobody has seen the token.
     pub fn revoke(&self) {
-        self.0.fetch_xor(TAKEN, AcqRel);
+        self.bits.fetch_xor(TAKEN, AcqRel);
     }
 
     /// Returns false if the token is stale.
     pub fn end_lease(&self, token: u64) -> bool {
-        let end =
-            |word| State(word).is_leased_as(token).then(|| (word ^ TAKEN).wrapping_add(GENERATION));
-        self.0.fetch_update(AcqRel, Acquire, end).is_ok()
+        let claimed = |state: State| (state.0 ^ TAKEN).wrapping_add(GENERATION);
+        self.update(|state| state.is_leased_as(token).then(|| claimed(state)))
     }
 
     /// Makes a claimed slot idle, unless one of the flags in `unless` is set.
     pub fn try_unclaim(&self, unless: u64) -> bool {
-        let idle = |word| (word & unless == 0).then_some(word & !CLAIMED);
-        self.0.fetch_update(AcqRel, Acquire, idle).is_ok()
+        self.update(|state| (!state.has(unless)).then_some(state.0 & !CLAIMED))
     }
 
     /// Makes a claimed slot idle, and clears `flags`.
     pub fn unclaim(&self, flags: u64) -> State {
-        State(self.0.fetch_and(!(CLAIMED | flags), AcqRel))
+        State(self.bits.fetch_and(!(CLAIMED | flags), AcqRel))
     }
 
     pub fn next_generation(&self) {
-        self.0.fetch_add(GENERATION, Release);
+        self.bits.fetch_add(GENERATION, Release);
     }
 
     /// Leaves a claimed slot with no other flag.

@@ -16,7 +16,7 @@ use crate::backend::BLOCK_ALIGN;
 use crate::device::{Located, PendingWork, Stream, StreamId};
 use crate::diagnostics::meter::Stats;
 use crate::process::fork;
-use crate::resource::Base;
+use crate::resource::{Base, Scope};
 use crate::slot::{Claim, Fencing, Key, Lease, Locked, Slot};
 use crate::sync::Arc;
 
@@ -25,6 +25,9 @@ const LARGEST_BLOCK: usize = if cfg!(loom) { BLOCK_ALIGN } else { RUN / 8 };
 const RUNS_OF_A_STREAM: usize = 2;
 /// The blocks that a stream stages in the ordinary way before it gets a run.
 const BLOCKS_BEFORE: u32 = if cfg!(loom) { 1 } else { 32 };
+/// Those that it stages for want of a run before a chunk is allocated to make one. By then they have
+/// cost about as much time as the allocation does.
+const BLOCKS_BEFORE_GROWTH: u32 = 4096;
 /// Another run ends the oldest, so streams that have gone quiet keep little.
 const MOST_RUNS: usize = 64;
 
@@ -46,6 +49,11 @@ impl Run {
 #[inline(always)]
 fn block_size(size: usize) -> Option<usize> {
     (size <= LARGEST_BLOCK).then(|| size.max(1).next_multiple_of(BLOCK_ALIGN))
+}
+
+/// Diagnostics follow each block by itself, and a graph would keep a whole run.
+fn may_use_run(size: usize, at: &Located) -> bool {
+    size <= LARGEST_BLOCK && !at.capturing && fork::mode() & fork::OBSERVED == 0
 }
 
 /// Makes `lease`, of `slot`, one of the run's next `size` bytes.
@@ -77,15 +85,16 @@ impl Staging {
     #[inline(always)]
     pub fn try_acquire_as(&self, size: usize, stream: StreamId) -> Option<Lease> {
         let (size, key) = (block_size(size)?, self.run_key(stream));
-        self.base.index.find(key, |slot| {
-            let lease = (slot.payload() >= size).then(|| slot.try_lease(key))??;
-            // Only now is the payload certain: it changes under a lease.
-            if slot.payload() < size {
-                slot.take_back_unseen();
-                return None;
-            }
-            Some(cut(slot, lease, size))
-        })
+        // The lease is taken outside the search, which keeps it in registers.
+        let has_room = |slot: &'static Slot| (slot.payload() >= size).then_some(slot);
+        let slot = self.base.index.find(key, has_room)?;
+        let lease = slot.try_lease_fenced_or_not(key)?;
+        // Only now is the payload certain: it changes under a lease.
+        if slot.payload() < size {
+            slot.take_back_unseen();
+            return None;
+        }
+        Some(cut(slot, lease, size))
     }
 
     /// The same from any run that has the bytes, if the stream is `usable`.
@@ -105,8 +114,7 @@ impl Staging {
     /// A block from a run, which is restarted or opened if need be. It waits for nothing and
     /// allocates no chunk: with `None` the caller goes the ordinary way, which does.
     pub(super) fn lease_from_run(&self, size: usize, at: &Located) -> Option<Lease> {
-        // Diagnostics follow each block by itself, and a graph would keep a whole run.
-        if size > LARGEST_BLOCK || at.capturing || fork::mode() & fork::OBSERVED != 0 {
+        if !may_use_run(size, at) {
             return None;
         }
         let is_own = |home: &Stream| std::ptr::eq(home, &**at.stream);
@@ -151,8 +159,7 @@ impl Staging {
         if heap.largest_free_span_in(Tier::Small) < RUN || !state.waiters.is_empty() {
             return None;
         }
-        // Together, runs have at most a 64th of the bound.
-        if state.runs.len() >= (self.bound.0 / 64 / RUN).min(MOST_RUNS) {
+        if state.runs.len() >= self.most_runs() {
             state.drop_oldest_run(&self.base, locked, |_| true)?;
         }
         let claim = self.base.new_indexed_slot(locked, key).ok()?;
@@ -163,6 +170,37 @@ impl Staging {
         claim.fill(heap.cut(Tier::Small, RUN).expect("that span is free").end(), RUN);
         state.runs.push(Run { slot: claim.slot(), stream: (*at.stream).clone() });
         Some(claim.unlock())
+    }
+
+    /// Together, runs have at most a 64th of the bound.
+    fn most_runs(&self) -> usize {
+        (self.bound.0 / 64 / RUN).min(MOST_RUNS)
+    }
+
+    /// The size of a chunk to allocate although there are free bytes, because other streams' runs
+    /// have long left too few of them for this stream to get one.
+    pub(super) fn chunk_for_a_run(
+        &self,
+        state: &mut State,
+        size: usize,
+        at: &Located,
+    ) -> Option<usize> {
+        let (runs, committed) = (state.runs.len(), state.committed);
+        let may_open = runs < self.most_runs() && state.waiters.is_empty();
+        let heap = self.heap(state, &at.stream.context);
+        if !may_open
+            || !may_use_run(size, at)
+            || heap.released.filed(&at.stream) < BLOCKS_BEFORE_GROWTH
+        {
+            return None;
+        }
+        heap.released.reset_filed(&at.stream);
+        let chunk = heap.next_chunk_size(size);
+        // With half of the bound to spare, no other request can come short because of this.
+        let has_room =
+            committed + self.base.queue.tally(Scope::All).bytes + chunk <= self.bound.0 / 2;
+        let is_needed = runs > 0 && heap.largest_free_span_in(Tier::Small) < RUN;
+        (has_room && is_needed && chunk >= size + RUN).then_some(chunk)
     }
 }
 

@@ -37,6 +37,9 @@ impl Staging {
             }
         });
         let mut state = self.state.lock();
+        if let Some(chunk) = self.chunk_for_a_run(&mut state, size, at) {
+            return self.grow(state, chunk, request, wait);
+        }
         if size < LARGE_BLOCK
             && !state.must_yield(&entry, context)
             && let heap = self.heap(&mut state, context)
@@ -68,10 +71,7 @@ impl Staging {
                 }
                 Some(Step::Grow { chunk, block }) => {
                     state.waiters.leave(&mut entry);
-                    state.committed += chunk;
-                    self.heap(&mut state, context).growing += 1;
-                    drop(state);
-                    return self.grow(chunk, Request { size: block, ..request }, wait);
+                    return self.grow(state, chunk, Request { size: block, ..request }, wait);
                 }
                 Some(Step::Free) => {
                     // In the queue, so that nobody else gets the room.
@@ -196,14 +196,18 @@ impl Staging {
         (state, polled)
     }
 
-    /// Allocates a chunk whose `size` has been committed, and returns a block at its start.
+    /// Allocates a chunk of `size`, for which the bound has room, and returns a block at its start.
     fn grow(
         &self,
+        mut state: Guard<'_>,
         size: usize,
         Request { size: block, at, .. }: Request<'_>,
         wait: &mut Wait<'_>,
     ) -> Result<(Guard<'_>, Span)> {
         let (context, started) = (&at.stream.context, Instant::now());
+        state.committed += size;
+        self.heap(&mut state, context).growing += 1;
+        drop(state);
         let finish = |state: &mut State, allocated: usize| {
             state.committed -= size - allocated;
             self.heap(state, context).growing -= 1;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use gpulease::backend::{
-    Capabilities, ContextInfo, Driver, Event, Pinned, Progress, Raw, StreamInfo, Transfer,
+    Capabilities, ContextInfo, Driver, Event, Pinned, Progress, Raw, Rolling, StreamInfo, Transfer,
 };
 use gpulease::error::Result;
 use gpulease::resource::callbacks::{Callbacks, Created, Outcome, Request};
@@ -35,8 +35,8 @@ pub struct Device {
     queued: AtomicUsize,
     /// The job that each event was last recorded after.
     events: Mutex<Vec<usize>>,
-    /// Whether pending events can be recorded again, so that fences roll.
-    pub rolls: AtomicBool,
+    /// It has to be set before the first use of a stream.
+    pub rolling: Mutex<Rolling>,
     done: loom::sync::atomic::AtomicUsize,
     pub created: AtomicUsize,
     pub destroyed: AtomicUsize,
@@ -97,6 +97,7 @@ impl Driver for Device {
         Capabilities {
             address_is_identity: true,
             synchronizes_contexts: true,
+            rolling: *self.rolling.lock().unwrap(),
             ..Capabilities::default()
         }
     }
@@ -110,9 +111,6 @@ impl Driver for Device {
         let mut events = self.events.lock().unwrap();
         events.push(self.last_job_on(stream));
         Ok(Event(events.len() - 1))
-    }
-    fn can_record_again(&self, _: &StreamInfo) -> bool {
-        self.rolls.load(SeqCst)
     }
     fn record_again(&self, stream: &StreamInfo, Event(number): Event) -> bool {
         // A write, so that loom tries another thread's query before it as well as after.

@@ -3,21 +3,25 @@
 #![cfg(loom)]
 
 mod device;
+mod rolling;
 mod runs;
 mod world;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use gpulease::backend::{NO_STREAM, Raw};
+use gpulease::cache::Cache;
 use gpulease::error::{Result, Status};
 use gpulease::label::Kind;
 use gpulease::lock::{Lock, Mode};
-use gpulease::resource::{Resource, Scope};
+use gpulease::pool::{self, Opener, Pool, Shape, Want};
+use gpulease::resource::{Resource, Scope, hash};
 use gpulease::slot::{Ending, Key, Locked};
 use gpulease::sync::Mutex;
 use gpulease::wait::{Timeout, Wait};
 
-use self::device::{FAST, SLOW};
+use self::device::{FAST, SLOW, Values};
 use self::world::{FOREVER, Subject, World, model, spawn};
 
 /// Makes a module of one test for each of the named ways to open a resource. A model has two
@@ -28,11 +32,12 @@ macro_rules! for_each {
             $(#[test]
             fn $name() {
                 let preemptions = [$($preemptions,)? 2][0];
-                super::model(preemptions, |world| super::$check(&world, world.$name()));
+                crate::model(preemptions, |world| super::$check(&world, world.$name()));
             })+
         }
     };
 }
+use for_each;
 
 fn one_holder_from_cold(world: &World, subject: Subject) {
     let other = world.spawn_use(&subject, FAST);
@@ -95,7 +100,8 @@ fn no_reuse_before_the_fence(world: &World, subject: Subject) {
     next.join().unwrap();
 }
 for_each!(no_reuse_before_the_fence:
-    fenced_lock, capped_pool, staging, exclusive_cache, rolling_lock, rolling_host_lock, rolling_pool);
+    fenced_lock, capped_pool, staging, exclusive_cache, rolling_lock, rolling_host_lock, rolling_pool,
+    next_event_lock, next_event_host_lock, next_event_pool);
 
 fn the_next_holder_leaves_the_last_stream_free(world: &World, subject: Subject) {
     let held = (subject.take)(FAST, FOREVER).unwrap();
@@ -173,62 +179,6 @@ fn a_streams_retire_races_acquire(world: &World, subject: Subject) {
 for_each!(a_streams_retire_races_acquire:
     fenced_lock / 1, free_pool / 1, capped_pool / 1, staging / 1, shared_cache / 1);
 
-/// The fence moves while `upkeep` looks for it. The device fails the model if that misses the move.
-fn racing_a_roll(world: &World, subject: &Subject, upkeep: impl FnOnce()) {
-    let user = world.spawn_use(subject, SLOW);
-    upkeep();
-    user.join().unwrap();
-    if subject.resource.meter().label.kind == Kind::Lock {
-        world.use_on(subject, FAST);
-    }
-    close(&*subject.resource).unwrap();
-}
-
-fn trim_races_a_roll(world: &World, subject: Subject) {
-    racing_a_roll(world, &subject, || world.backend.trim(FAST).unwrap());
-}
-for_each!(trim_races_a_roll: rolling_lock, rolling_host_lock, rolling_pool);
-
-fn a_retire_races_a_roll(world: &World, subject: Subject) {
-    racing_a_roll(world, &subject, || allow_busy(world.backend.retire_stream(SLOW)));
-}
-for_each!(a_retire_races_a_roll: rolling_lock, rolling_host_lock, rolling_pool);
-
-/// The host comes after the last holder's work, even on that holder's own stream.
-#[test]
-fn the_host_waits_for_a_rolling_fence() {
-    model(2, |world| {
-        let subject = world.rolling_host_lock();
-        let take = subject.take.clone();
-        let next = spawn(move || {
-            let held = take(SLOW, FOREVER).unwrap();
-            world.device.work_with(held.value, FAST, false);
-            world.end(&held, Ending::Release);
-        });
-        world.use_on(&subject, SLOW);
-        next.join().unwrap();
-    });
-}
-
-/// A trim looks at a slot that is leased. Were it to take its event in the middle of a roll, a
-/// poll could find the old record ended, and take that for the end of the new work.
-#[test]
-fn a_look_races_a_roll() {
-    model(2, |world| {
-        let subject = world.rolling_lock();
-        let held = (subject.take)(SLOW, FOREVER).unwrap();
-        world.device.work_with(held.value, SLOW, false);
-        let stream = (*world.backend.locate(SLOW).unwrap().stream).clone();
-        let reader = spawn(move || {
-            world.backend.trim(FAST).unwrap();
-            stream.poll();
-        });
-        world.end(&held, Ending::Release);
-        reader.join().unwrap();
-        world.use_on(&subject, FAST);
-    });
-}
-
 /// Claims exclude each other and warm leases, and one that is merely dropped wakes its waiter.
 #[test]
 fn a_dropped_claim_gives_its_slot_back() {
@@ -294,5 +244,29 @@ fn a_warm_acquire_tells_objects_of_one_hash_apart() {
         world.end(&lock.acquire(8, NO_STREAM, FOREVER).unwrap(), Ending::Release);
         assert_eq!(lock.try_acquire(16), None);
         assert_eq!(lock.try_acquire(8).map(|lease| lease.value), Some(8));
+    });
+}
+
+/// A hit on a key of one word compares no bytes.
+#[test]
+fn a_word_is_not_taken_for_a_longer_key_of_the_same_hash() {
+    model(1, |world| {
+        let (long, factor) = (b"a longer key", hash(&1u64.to_ne_bytes()));
+        // Newton's method gives the factor's inverse, with twice the right bits at each step.
+        let step = |x: u64, _| x.wrapping_mul(2u64.wrapping_sub(factor.wrapping_mul(x)));
+        let word = hash(long).wrapping_mul((0..6).fold(factor, step)).to_ne_bytes();
+        assert_eq!(hash(&word), hash(long));
+
+        let values = Arc::new(Values(world.device));
+        let cache = Cache::new(world.env(Kind::Cache), Default::default(), values.clone());
+        world.end(&cache.acquire(long, 0, FAST, FOREVER).unwrap(), Ending::Release);
+        assert_eq!(cache.try_hit_at_once(&word, FAST, None), None);
+
+        let config = pool::Config { shape: Shape::Keyed, ..Default::default() };
+        let plans = Opener::new(Pool::new(world.env(Kind::Pool), config), values);
+        let take = |key| plans.acquire(Want::keyed(key, 0), NO_STREAM, FOREVER).unwrap();
+        let first = take(long);
+        world.end(&first, Ending::Release);
+        assert_ne!(take(&word).value, first.value);
     });
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use gpulease::backend::Rolling::{self, Never, NextEvent, SameEvent};
 use gpulease::backend::{NO_STREAM, Raw};
 use gpulease::device::StreamTable;
 use gpulease::label::Kind;
@@ -38,8 +39,8 @@ fn stage(world: World, staging: &Staging) -> Raw {
 }
 
 /// A staging that has staged `blocks` on `SLOW`, all of them still in flight, and their addresses.
-fn warm(world: World, rolls: bool, blocks: usize) -> (Arc<Staging>, Vec<Raw>) {
-    world.device.rolls.store(rolls, SeqCst);
+fn warm(world: World, rolling: Rolling, blocks: usize) -> (Arc<Staging>, Vec<Raw>) {
+    *world.device.rolling.lock().unwrap() = rolling;
     let staging = Staging::new(world.env(Kind::Staging), BOUND, false);
     let given = (0..blocks).map(|_| stage(world, &staging)).collect();
     (staging, given)
@@ -47,7 +48,7 @@ fn warm(world: World, rolls: bool, blocks: usize) -> (Arc<Staging>, Vec<Raw>) {
 
 /// The same with one run, whose fence rolls and which has one block left.
 fn with_a_last_block(world: World) -> Arc<Staging> {
-    let (staging, _) = warm(world, true, 3);
+    let (staging, _) = warm(world, SameEvent, 3);
     world.device.finish();
     stage(world, &staging);
     staging
@@ -55,9 +56,9 @@ fn with_a_last_block(world: World) -> Arc<Staging> {
 
 #[test]
 fn threads_on_one_stream_never_get_a_block_that_is_in_flight() {
-    for (rolls, blocks) in [(false, 2), (true, 2), (true, 4)] {
+    for (rolling, blocks) in [(Never, 2), (SameEvent, 2), (SameEvent, 4), (NextEvent, 4)] {
         model(2, move |world| {
-            let (staging, mut given) = warm(world, rolls, blocks);
+            let (staging, mut given) = warm(world, rolling, blocks);
             let shared = staging.clone();
             let other = spawn(move || stage(world, &shared));
             given.extend([stage(world, &staging), other.join().unwrap()]);

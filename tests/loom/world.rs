@@ -1,9 +1,8 @@
 //! The resources that a model runs on, and running it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
-use gpulease::backend::Raw;
+use gpulease::backend::{Raw, Rolling};
 use gpulease::cache::{self, Cache};
 use gpulease::error::Result;
 use gpulease::label::{Kind, Label};
@@ -49,21 +48,35 @@ impl World {
         self.lock(Mode::HostWaits)
     }
 
-    /// Its fence is rolling on `SLOW`, and has ended.
     pub fn rolling_lock(&self) -> Subject {
-        self.rolling(self.lock(Mode::StreamWaits))
+        self.rolling(Rolling::SameEvent, self.lock(Mode::StreamWaits))
     }
 
     pub fn rolling_host_lock(&self) -> Subject {
-        self.rolling(self.lock(Mode::HostWaits))
+        self.rolling(Rolling::SameEvent, self.lock(Mode::HostWaits))
     }
 
     pub fn rolling_pool(&self) -> Subject {
-        self.rolling(self.pool(1))
+        self.rolling(Rolling::SameEvent, self.pool(1))
     }
 
-    fn rolling(&self, subject: Subject) -> Subject {
-        self.device.rolls.store(true, SeqCst);
+    // These three roll as on HIP.
+
+    pub fn next_event_lock(&self) -> Subject {
+        self.rolling(Rolling::NextEvent, self.lock(Mode::StreamWaits))
+    }
+
+    pub fn next_event_host_lock(&self) -> Subject {
+        self.rolling(Rolling::NextEvent, self.lock(Mode::HostWaits))
+    }
+
+    pub fn next_event_pool(&self) -> Subject {
+        self.rolling(Rolling::NextEvent, self.pool(1))
+    }
+
+    /// Its fence is rolling on `SLOW`, and has ended.
+    fn rolling(&self, rolling: Rolling, subject: Subject) -> Subject {
+        *self.device.rolling.lock().unwrap() = rolling;
         (0..3).for_each(|_| self.use_on(&subject, SLOW));
         self.device.finish();
         subject
@@ -113,10 +126,15 @@ impl World {
         Subject { resource, take: Arc::new(take) }
     }
 
+    /// By the paths that the exports take.
+    pub fn try_end(&self, lease: &Lease, ending: Ending) -> Result<()> {
+        let slot = self.arena.find(lease.slot).unwrap();
+        let rolled = ending == Ending::Release && slot.try_roll(lease.token);
+        if rolled { Ok(()) } else { self.arena.release(lease, ending) }
+    }
+
     pub fn end(&self, lease: &Lease, ending: Ending) {
-        if ending != Ending::Release || !self.arena.try_release_rolling(lease.slot, lease.token) {
-            self.arena.release(lease, ending).unwrap();
-        }
+        self.try_end(lease, ending).unwrap();
     }
 
     pub fn use_on(&self, subject: &Subject, stream: Raw) {

@@ -113,3 +113,23 @@ TEST(a_fence_after_a_capture_does_not_end_the_work_of_a_dead_stream_at_that_addr
   CHECK_MUST_WAIT(lock, ITEM, other);
   fx()->resume(use.stall);
 }
+
+TEST(a_rolling_fence_after_a_capture_does_not_end_the_work_of_a_dead_stream_at_that_address) {
+  NEEDS_STANDIN("the address has to come back while the work is stalled");
+  fx()->set_current_device(0);
+  resource *cache = open_kind(BOUNDED_CACHE);
+  void *dead = new_stream(0), *other = new_stream(0);
+  stalled_use use = use_and_stall(cache, ITEM, dead);
+  drop_stream(dead);
+  void *successor = new_stream(0);
+  CHECK_EQ(successor, dead);
+  begin_capture(successor);
+  gpulease_lease lease = TAKE_NOW(cache, ITEM, successor);
+  drop_graph(end_capture(successor));
+  give_back(lease);
+  finish_stream(successor);
+  trim(NO_STREAM);
+  USE_NOW(cache, OTHER_ITEM, other);
+  CHECK_EQ(((thing *)use.value)->calls[DESTROY], 0);
+  fx()->resume(use.stall);
+}

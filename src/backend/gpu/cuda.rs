@@ -17,7 +17,7 @@ use super::api::{self, Api, cuda_functions};
 use super::vendor::Vendor;
 use super::{Gpu, is_default};
 use crate::backend::loader::{Library, call, functions, unavailable};
-use crate::backend::{ContextInfo, Driver, Raw, Shortcut, StreamInfo};
+use crate::backend::{ContextInfo, Driver, Raw, Rolling, Shortcut, StreamInfo};
 use crate::error::{Error, Result};
 use crate::sync::{Acquire, AtomicBool, AtomicUsize, Mutex, Release};
 
@@ -244,7 +244,7 @@ impl Vendor for Cuda {
     const PINNED_FLAGS: u32 = api::HOST_PORTABLE;
     const QUERY_NEEDS_RELAXED: bool = true;
     const RESET_NEEDS_RELAXED: bool = false;
-    const RECORDS_PENDING_EVENTS: bool = true;
+    const ROLLING: Rolling = Rolling::SameEvent;
     const CAPTURES_SPAN_CONTEXTS: bool = false;
 
     /// Without a current context it is device 0's, where the CUDA runtime would launch the work.
@@ -262,6 +262,7 @@ impl Vendor for Cuda {
             stream_id: self.cu.stream_id.call,
             context_id: Some(self.cu.context_id.call),
             current_context: Some(self.cu.context_current.call),
+            record_event: Some(api.event_record.call),
         })
     }
 

@@ -11,7 +11,7 @@ use super::Gpu;
 use super::api::{self, Api};
 use super::vendor::{Rules, UserObjects, Vendor};
 use crate::backend::loader::{Library, call, functions};
-use crate::backend::{ContextInfo, Driver, Raw, Shortcut, StreamInfo};
+use crate::backend::{ContextInfo, Driver, Raw, Rolling, Shortcut, StreamInfo};
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
 
@@ -123,6 +123,8 @@ impl Vendor for Hip {
     const CAPTURES_SPAN_CONTEXTS: bool = true;
     /// rocBLAS asks whether it is being captured, and ROCm 7 no longer checks that it exists.
     const BIND_READS_OLD_STREAM: bool = true;
+    /// HIP's header calls it undefined to record a pending event.
+    const ROLLING: Rolling = Rolling::NextEvent;
 
     fn rules(&self) -> Rules {
         let version = self.version();
@@ -143,7 +145,13 @@ impl Vendor for Hip {
 
     fn shortcut(&self, api: &Api) -> Option<Shortcut> {
         let (is_capturing, stream_id) = (api.is_capturing.call, self.hip.hipStreamGetId?.call);
-        Some(Shortcut { is_capturing, stream_id, context_id: None, current_context: None })
+        Some(Shortcut {
+            is_capturing,
+            stream_id,
+            context_id: None,
+            current_context: None,
+            record_event: None,
+        })
     }
 
     fn stream_context(&self, stream: CUstream) -> Result<ContextInfo> {

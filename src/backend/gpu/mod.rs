@@ -168,6 +168,7 @@ impl<V: Vendor> Driver for Gpu<V> {
             done_implies_earlier: true,
             reuses_events: true,
             unbinds_handles: true,
+            rolling: V::ROLLING,
             shortcut: self.vendor.shortcut(&self.api),
             bind_reads_old_stream: V::BIND_READS_OLD_STREAM,
             ..Capabilities::default()
@@ -255,19 +256,15 @@ impl<V: Vendor> Driver for Gpu<V> {
         self.explained(|| self.record_event(stream, spare))
     }
 
-    /// A default stream would need its context entered, or its thread checked, at each record.
-    fn can_record_again(&self, stream: &StreamInfo) -> bool {
-        V::RECORDS_PENDING_EVENTS && !is_default(stream.handle)
-    }
-
     fn record_again(&self, stream: &StreamInfo, event: Event) -> bool {
-        let (stream, mut status) = (stream.handle as CUstream, api::CAPTURE_NONE);
-        // SAFETY: the stream is alive, the status is writable, and the event is of its context.
-        unsafe {
-            (self.api.is_capturing.call)(stream, (&raw mut status).cast()) == 0
-                && status == api::CAPTURE_NONE
-                && (self.api.event_record.call)(event.0 as CUevent, stream) == 0
-        }
+        let record = |handle| {
+            if self.is_capturing(handle)? {
+                return Ok(false);
+            }
+            // SAFETY: the stream is alive, and the event is of its context.
+            unsafe { call!(self.api.event_record, event.0 as CUevent, handle) }.map(|()| true)
+        };
+        self.on_stream(stream, record).unwrap_or(false)
     }
 
     // There is no `sleep_on`, so the core polls. CUDA's wait spins a core unless the event has a

@@ -5,7 +5,7 @@ use std::ffi::c_char;
 use cudarc::driver::sys::{CUevent, CUstream};
 
 use super::api::Api;
-use crate::backend::{ContextInfo, Shortcut, StreamInfo};
+use crate::backend::{ContextInfo, Rolling, Shortcut, StreamInfo};
 use crate::error::Result;
 
 /// What differs between versions of one vendor's driver. The defaults are CUDA's.
@@ -43,8 +43,7 @@ pub(super) trait Vendor: Send + Sync {
     /// A capture of a blocking stream forbids the legacy stream of every context, not only its own.
     const CAPTURES_SPAN_CONTEXTS: bool;
     const BIND_READS_OLD_STREAM: bool = false;
-    /// An event may be recorded again while it is pending.
-    const RECORDS_PENDING_EVENTS: bool = false;
+    const ROLLING: Rolling;
 
     /// Asked once the driver has been initialised.
     fn rules(&self) -> Rules {

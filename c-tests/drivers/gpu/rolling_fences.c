@@ -1,6 +1,6 @@
-// A stream that takes a fenced thing again and again moves one event forward, and asks nothing.
+// A stream that takes a fenced thing again and again moves one fence forward, and asks nothing.
 // Every promise of an ordinary fence still holds.
-#include "../gpu/graphs.h"
+#include "graphs.h"
 
 static const unsigned ROLLERS = CAPPED_POOL | STREAM_WAITS_POOL | STREAM_WAITS_LOCK;
 
@@ -9,21 +9,46 @@ static void start_rolling(resource *subject, void *stream) {
   finish_stream(stream);
 }
 
-TEST(it_needs_one_event_and_no_query) {
+// A stream of the caller's own, the legacy stream, and the thread's own.
+enum { SORTS = 3 };
+
+static void *stream_of_sort(int sort) {
+  fx()->set_current_device(0);
+  return sort == 0 ? new_stream(0) : sort == 1 ? NULL : GPU_PER_THREAD;
+}
+
+// Like FOR_EACH, on each sort of stream.
+#define FOR_EACH_ON(stream, subject, kinds)                                     \
+  for (int sort = 0; sort < SORTS; sort++)                                      \
+    for (void *stream = stream_of_sort(sort), *more = &sort; more; more = NULL) \
+  FOR_EACH(subject, kinds)
+
+TEST(it_needs_no_query_and_on_cuda_one_event) {
+  // Fewer than HIP's events may pile up to before a release looks for finished ones.
+  enum { USES = 20 };
   NEEDS(counts);
-  void *stream = new_stream(0);
-  FOR_EACH(subject, ROLLERS | BOUNDED_CACHE | KEYED_POOL) {
+  FOR_EACH_ON(stream, subject, ROLLERS | BOUNDED_CACHE | KEYED_POOL) {
+    trim(stream);
     start_rolling(subject, stream);
     const fixture_counts before = driver_counts();
     void *stall = fx()->stall(stream);
-    for (int i = 0; i < 100; i++) USE_NOW(subject, ITEM, stream);
+    for (int i = 0; i < USES; i++) USE_NOW(subject, ITEM, stream);
     fx()->resume(stall);
-    CHECK_EQ(driver_counts().event_records - before.event_records, 100);
+    CHECK_EQ(driver_counts().event_records - before.event_records, USES);
+    finish_stream(stream);
     // Diagnostics want to see each fence.
     if (gpulease_wants_call_sites()) continue;
     CHECK_EQ(driver_counts().event_queries, before.event_queries);
-    CHECK_EQ(driver_counts().events_created, before.events_created);
+    if (GPU_EITHER(true, false)) CHECK_EQ(driver_counts().events_created, before.events_created);
   }
+}
+
+TEST(events_that_it_has_left_behind_are_used_again) {
+  NEEDS(counts);
+  void *stream = new_stream(0);
+  resource *lock = open_kind(STREAM_WAITS_LOCK);
+  for (int round = 0; round < 200; round++) start_rolling(lock, stream);
+  CHECK_LE(driver_counts().events_created, 100);
 }
 
 TEST(a_host_that_waits_asks_once_and_waits_for_the_latest_use) {
@@ -42,17 +67,19 @@ TEST(a_host_that_waits_asks_once_and_waits_for_the_latest_use) {
 }
 
 TEST(another_stream_comes_after_the_latest_use) {
-  void *stream = new_stream(0), *other = new_stream(0);
-  FOR_EACH(subject, ROLLERS) {
+  void *other = new_stream(0);
+  FOR_EACH_ON(stream, subject, ROLLERS) {
     start_rolling(subject, stream);
-    stalled_use use = use_and_stall(subject, ITEM, stream);
+    gpulease_lease lease = TAKE(subject, ITEM, stream);
+    void *stall = fx()->stall(stream);
+    give_back(lease);
     CHECK_LE(1, stats_of(subject).fences_pending);
     if (kind == CAPPED_POOL) {
       CHECK_MUST_WAIT(subject, ITEM, other);
-      fx()->resume(use.stall);
+      fx()->resume(stall);
     } else {
       USE_NOW(subject, ITEM, other);
-      CHECK(stream_waits_for(other, use.stall));
+      CHECK(stream_waits_for(other, stall));
     }
   }
 }
@@ -108,6 +135,62 @@ TEST(a_retire_is_busy_under_its_lease_and_later_gives_its_event_back) {
   }
 }
 
+static void release(void *lease) { give_back(*(gpulease_lease *)lease); }
+
+static void release_on_another_device(void *lease) {
+  fx()->set_current_device(fx()->devices - 1);
+  release(lease);
+}
+
+TEST(a_release_on_another_thread_still_covers_its_stream) {
+  void (*const releases[])(void *) = {release, release_on_another_device};
+  for (int i = 0; i < 2; i++) {
+    FOR_EACH_ON(stream, subject, CAPPED_POOL | HOST_WAITS_LOCK) {
+      start_rolling(subject, stream);
+      gpulease_lease lease = TAKE(subject, ITEM, stream);
+      void *stall = fx()->stall(stream);
+      on_new_thread(releases[i], &lease);
+      CHECK_MUST_WAIT(subject, ITEM, NO_STREAM);
+      fx()->resume(stall);
+      USE(subject, ITEM, NO_STREAM);
+    }
+  }
+}
+
+TEST(the_legacy_stream_is_refused_while_a_blocking_stream_is_captured) {
+  fx()->set_current_device(0);
+  void *blocking = new_blocking_stream();
+  FOR_EACH(subject, ROLLERS | HOST_WAITS_LOCK | BOUNDED_CACHE | KEYED_POOL | STAGING) {
+    // Staging needs that many to get a run.
+    for (int i = 0; i < 8; i++) start_rolling(subject, NULL);
+    foreign_capture capture;
+    begin_foreign_capture(&capture, blocking);
+    CHECK_REFUSED(subject, ITEM, NULL, FOREVER, GPULEASE_CAPTURING);
+    end_foreign_capture(&capture);
+    USE(subject, ITEM, NULL);
+  }
+  fx()->stream_destroy(blocking);
+}
+
+TEST(a_record_that_is_refused_once_fails_nothing) {
+  SKIP_UNLESS(!gpulease_wants_call_sites(), "no fence rolls under diagnostics");
+  void *stream = new_stream(0), *other = new_stream(0);
+  FOR_EACH(subject, CAPPED_POOL | HOST_WAITS_LOCK) {
+    start_rolling(subject, stream);
+    gpulease_lease lease = TAKE(subject, ITEM, stream);
+    void *stall = fx()->stall(stream);
+    resource *earlier = open_kind(HOST_WAITS_LOCK);
+    USE(earlier, ITEM, stream);
+    standin()->fail_call(GPU_NAME(EventRecord), 1, GPU_UNKNOWN);
+    void *value = give_back(lease);
+    CHECK(standin()->fail_call(NULL, 0, 0));
+    CHECK_MUST_WAIT(earlier, ITEM, other);
+    CHECK_MUST_WAIT(subject, ITEM, other);
+    fx()->resume(stall);
+    CHECK_EQ(USE(subject, ITEM, other), value);
+  }
+}
+
 TEST_MARKED(a_capture_that_begins_under_its_lease_gets_the_thing_and_not_the_event, TEST_MISUSES) {
   void *stream = new_stream(0);
   FOR_EACH(subject, CAPPED_POOL | BOUNDED_CACHE | KEYED_POOL) {
@@ -123,6 +206,7 @@ TEST_MARKED(a_capture_that_begins_under_its_lease_gets_the_thing_and_not_the_eve
 
 TEST(a_lease_that_outlives_a_reset_ends_without_its_dead_stream) {
   NEEDS(reset_device);
+  SKIP_UNLESS(fx_has(FIXTURE_CONTEXT_IDS), "this driver has no ids for contexts");
   FOR_EACH(subject, ROLLERS | HOST_WAITS_LOCK) {
     // Before the fence rolls, at the release that starts it, and after.
     for (int uses = 0; uses < 4; uses++) {
@@ -154,13 +238,19 @@ TEST(a_copy_of_its_lease_is_stale) {
 }
 
 TEST(a_stream_at_its_streams_address_is_not_taken_for_that) {
+  SKIP_UNLESS(fx_has(FIXTURE_STREAM_IDS), "this driver has no ids for streams");
   FOR_EACH(subject, STREAM_WAITS_POOL | STREAM_WAITS_LOCK) {
     void *stream = new_stream(0);
     start_rolling(subject, stream);
     stalled_use use = use_and_stall(subject, ITEM, stream);
     drop_stream(stream);
     void *successor = new_stream(0);
-    USE_NOW(subject, ITEM, successor);
-    CHECK(stream_waits_for(successor, use.stall));
+    if (fx_has(FIXTURE_HIDES_DYING_STREAMS)) {
+      CHECK_MUST_WAIT(subject, ITEM, successor);
+      fx()->resume(use.stall);
+    } else {
+      USE_NOW(subject, ITEM, successor);
+      CHECK(stream_waits_for(successor, use.stall));
+    }
   }
 }

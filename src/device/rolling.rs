@@ -1,0 +1,81 @@
+//! A fence that one slot keeps to itself, and moves forward at each release: see `slot/rolling.rs`.
+
+use super::{Fence, Stream};
+use crate::backend::{Event, Progress, Raw, Rolling};
+use crate::sync::Arc;
+
+/// It fits in one atomic word. With `Rolling::SameEvent` it is an event that the stream's timeline
+/// does not know of. With `Rolling::NextEvent` it is a number on that timeline.
+#[derive(Clone, Copy)]
+pub struct RollingFence(pub u64);
+
+impl Stream {
+    pub fn fences_roll(&self) -> bool {
+        self.context.capabilities.rolling != Rolling::Never && !self.is_cpu()
+    }
+
+    fn rolls_one_event(&self) -> bool {
+        self.context.capabilities.rolling == Rolling::SameEvent
+    }
+}
+
+impl RollingFence {
+    #[inline(always)]
+    fn event(self) -> Event {
+        Event(self.0 as Raw)
+    }
+
+    /// Marks the work so far. `None` after a reset, in a capture, or if the driver refuses.
+    pub fn start(stream: &Stream) -> Option<Self> {
+        if stream.context.is_gone() || !matches!(stream.capture_id(), Ok(None)) {
+            return None;
+        }
+        match stream.rolls_one_event() {
+            true => stream.record_apart().map(|event| Self(event.0 as u64)),
+            false => stream.try_record().map(Self),
+        }
+    }
+
+    /// The fence that takes this one's place. With `None`, as for `start`, this one is unchanged.
+    #[inline(always)]
+    pub fn roll(self, stream: &Stream) -> Option<Self> {
+        if stream.context.is_gone() {
+            return None;
+        }
+        if let Some(shortcut) = &stream.context.capabilities.shortcut
+            && let Some(recorded) = shortcut.record_again(stream.info.handle, self.event())
+        {
+            return recorded.then_some(self);
+        }
+        self.roll_through_driver(stream)
+    }
+
+    #[inline(never)]
+    fn roll_through_driver(self, stream: &Stream) -> Option<Self> {
+        if stream.rolls_one_event() {
+            return stream.driver().record_again(&stream.info, self.event()).then_some(self);
+        }
+        // A retire that has drained the stream already must not close it over a new event.
+        stream.note_use();
+        Self::start(stream)
+    }
+
+    /// Asks the driver whether its work has ended well.
+    pub fn is_done(self, stream: &Stream) -> bool {
+        if stream.context.is_gone() {
+            return false;
+        }
+        if stream.rolls_one_event() {
+            return stream.driver().query(&stream.info, self.event()) == Progress::Done;
+        }
+        stream.advance_to(self.0);
+        stream.timeline.ended_below() > self.0 && stream.timeline.failure(self.0..=self.0).is_none()
+    }
+
+    /// Makes an ordinary fence of it. It calls no driver.
+    pub fn stop(self, stream: &Arc<Stream>) -> Fence {
+        let adopt = || stream.timeline.adopt(self.event());
+        let number = if stream.rolls_one_event() { adopt() } else { self.0 };
+        Fence::of(stream, number..=number)
+    }
+}
