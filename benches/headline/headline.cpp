@@ -3,7 +3,6 @@
 //
 //   headline [BATCHES [WORD]]    WORD picks the rows whose titles have it
 #include <cstring>
-#include <ctime>
 #include <gpulease/gpulease.hpp>
 #ifdef WITH_ABSEIL
 #include <gpulease/absl.hpp>
@@ -63,6 +62,12 @@ void take_original_lock(Stream stream) {
   lock.unlock(stream);
 }
 
+void take_exclusive_entry(Stream stream) {
+  static gpulease::ExclusiveCache<uint64_t, int> entries("bench.entries", vendor::backend);
+  const auto entry = entries.acquire(1, stream, [] { return 0; });
+  keep(entry->get());
+}
+
 void stage(Stream stream) {
   static gpulease::Staging staging("bench.staging", vendor::backend);
   const auto block = staging.acquire(4096, stream);
@@ -76,28 +81,19 @@ void stage_as_pytorch(Stream stream) {
   allocator.free(block, stream);
 }
 
-void take_plan(Stream stream) {
-  static gpulease::KeyedPool<uint64_t, int> plans("bench.plans", vendor::backend, {64});
-  const auto plan = plans.acquire(1, stream, [] { return 0; });
-  keep(plan->get());
+// The next of `Keys` keys, which each thread takes in turn.
+template <uint64_t Keys>
+uint64_t next_key() {
+  static thread_local uint64_t turn;
+  return Keys == 1 ? 1 : turn++ % Keys;
 }
 
-// What a bounded keyed pool cannot leave out. It asks which stream this is (two calls), takes the
-// value, notes the time, fences the work unless it is captured (two calls), and gives the value
-// back.
-void do_a_plans_least(Stream stream) {
-  static const vendor::Event event = vendor::new_event();
-  static std::atomic<uint64_t> word{0};
-  uint64_t state = word.load(std::memory_order_relaxed);
-  const auto swap = [&] { word.compare_exchange_strong(state, state + 1), state++; };
-  timespec now;
-  keep(vendor::is_capturing(stream));
-  keep(vendor::context_of(stream));
-  swap();
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  swap();
-  if (!vendor::is_capturing(stream)) vendor::record(event, stream);
-  swap();
+template <uint64_t Keys>
+void take_plan(Stream stream) {
+  static gpulease::KeyedPool<uint64_t, int> plans(Keys == 1 ? "bench.plan" : "bench.plans",
+                                                  vendor::backend, {64});
+  const auto plan = plans.acquire(next_key<Keys>(), stream, [] { return 0; });
+  keep(plan->get());
 }
 
 // The scratch is never touched.
@@ -112,11 +108,13 @@ void take_scratch(Stream stream) {
   keep(scratch->get());
 }
 
+template <uint64_t Keys>
 void take_from_map(Stream stream) {
   static original::ValueMap values;
-  void *value = values.take({1, stream});
+  const original::ValueMap::Key key{next_key<Keys>(), stream};
+  void *value = values.take(key);
   keep(value);
-  values.give_back({1, stream}, value);
+  values.give_back(key, value);
 }
 
 template <void (*Call)(Stream)>
@@ -140,7 +138,7 @@ struct Row {
 
 std::vector<Row> rows() {
   using Lean = gpulease::Lean<vendor::Blas>;
-  const Loop jaxlib = on_own_stream<borrow_from_jaxlib>(), map = on_own_stream<take_from_map>();
+  const Loop jaxlib = on_own_stream<borrow_from_jaxlib>(), map = on_own_stream<take_from_map<1>>();
   const Loop lock = on_own_stream<take_original_lock>();
   return {
       {"`Lean` BLAS tag; jaxlib's design", on_own_stream<borrow<Lean>>(), jaxlib, 1.3, 8, 2},
@@ -152,13 +150,19 @@ std::vector<Row> rows() {
        on_own_stream<hit_original_cache>(), 1 / 1.25, 2.5, 2},
       {"Stream-waits lock; a mutex and an event",
        on_own_stream<take_lock<GPULEASE_LOCK_STREAM_WAITS>>(), lock, 1 / 3.0, 0, 4, false},
-      {"Host-waits lock; the same", on_own_stream<take_lock<GPULEASE_LOCK_HOST_WAITS>>(), lock, 0,
-       0, 0, false},
+      {"The same on the null stream", on_null_stream<take_lock<GPULEASE_LOCK_STREAM_WAITS>>(),
+       on_null_stream<take_original_lock>(), 0, 0, 0, false},
+      {"Host-waits lock; a mutex and an event",
+       on_own_stream<take_lock<GPULEASE_LOCK_HOST_WAITS>>(), lock, 0, 0, 0, false},
+      {"Exclusive cache; a mutex and an event", on_own_stream<take_exclusive_entry>(), lock, 0, 0,
+       0, false},
       {"Staged 4 KiB; PyTorch's design", on_own_stream<stage>(), on_own_stream<stage_as_pytorch>(),
        1 / 1.4, 2, 4},
-      {"Keyed pool; a mutex and a map", on_own_stream<take_plan>(), map, 1, 4, 0},
-      {"Keyed pool; its floor", on_own_stream<take_plan>(), on_own_stream<do_a_plans_least>(), 0, 0,
-       0, false},
+      {"The same on the null stream", on_null_stream<stage>(), on_null_stream<stage_as_pytorch>(),
+       0, 0, 0, false},
+      {"Keyed pool; a mutex and a map", on_own_stream<take_plan<1>>(), map, 1, 4, 0},
+      {"The same with 16 keys in turn", on_own_stream<take_plan<16>>(),
+       on_own_stream<take_from_map<16>>(), 0, 0, 0, false},
       {"Workspace; a mutex and a map", on_own_stream<take_scratch>(), map, 1, 4, 0},
   };
 }
