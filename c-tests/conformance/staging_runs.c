@@ -140,3 +140,19 @@ TEST(every_busy_stream_gets_a_run_in_the_end) {
   CHECK_LE(stats.bytes, 2 * MIB);
   if (!gpulease_wants_call_sites() && !TEST_SANITIZED) CHECK_LE(1 + STREAMS, stats.slots);
 }
+
+TEST(a_stream_does_without_a_run_if_there_is_no_memory_for_one) {
+  NEEDS(limit_pinned);
+  resource *staging = open_staging(0);
+  for (int i = 0; i < 3; i++) {
+    void *stream = new_stream(0);
+    for (int j = 0; j < WARM_UP; j++) USE_NOW(staging, 256, stream);
+  }
+  fx()->limit_pinned(stats_of(staging).bytes);
+  void *late = new_stream(0);
+  for (int j = 0; j < 4200; j++) {
+    USE_NOW(staging, 32 * KIB, late);
+    finish_stream(late);
+  }
+  CHECK_EQ(stats_of(staging).destroys, 0);
+}

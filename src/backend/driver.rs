@@ -46,7 +46,7 @@ pub struct Capabilities {
 
 /// How a slot that one stream takes again and again moves its fence forward. The fences in between
 /// are never looked at, so the driver's errors must be sticky. Warm paths have no guard against
-/// panics, so none of its methods may panic.
+/// panics, so such a driver's methods must not panic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Rolling {
     #[default]

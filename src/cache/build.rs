@@ -120,7 +120,7 @@ impl Cache {
             // It is served and not kept.
             table.discard(id);
         } else {
-            table.lru.insert(&identity, created.bytes);
+            table.lru.insert(&identity, created.bytes, &self.base.recency);
         }
         if self.bounded {
             // Only now is its size known. The acquire makes room before it returns.

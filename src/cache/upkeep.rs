@@ -55,7 +55,7 @@ impl Cache {
             while let Some(id) = table.lru.next_victim(eviction) {
                 let entry = table.entry(id);
                 let Some(tickets) = entry.claim(locked) else {
-                    table.lru.pass_over(id, None, eviction);
+                    table.lru.pass_over(id, None, eviction, &self.base.recency);
                     continue;
                 };
                 let holds = |obstacle: &Obstacle| !matches!(obstacle, Obstacle::Unfenced);
@@ -63,7 +63,7 @@ impl Cache {
                     entry.whole_work(&tickets).find_map(|mut work| work.obstacle().filter(holds));
                 match obstacle {
                     None => self.base.queue.push(table.remove(&self.base, id, tickets)),
-                    obstacle => table.lru.pass_over(id, obstacle, eviction),
+                    obstacle => table.lru.pass_over(id, obstacle, eviction, &self.base.recency),
                 }
             }
         });

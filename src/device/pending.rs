@@ -207,16 +207,18 @@ impl PendingWork {
             Some(life) => Ok(Use::Graph(life)),
             None => Fence::record(stream).map(Use::Fence),
         });
-        let outcome = marked.map(|new| self.add(new));
-        if let Err(error) = &outcome {
-            // Nothing but a fence can tell some drivers when the thing may be destroyed.
-            let retry = || persist(|| Fence::record(stream)).ok();
-            let fence = stream.always_fences().then(retry).flatten();
-            let (stream, code) = (stream.clone(), error.code());
-            self.add(Use::Broken { stream, code, fenced: fence.is_some() });
-            fence.into_iter().for_each(|fence| self.add(Use::Fence(fence)));
-        }
-        outcome.map_err(|error| error.about("cannot leave a fence"))
+        marked.map(|new| self.add(new)).map_err(|error| self.mark_refused(stream, error))
+    }
+
+    /// Notes a use of `stream` that `error` has left without a fence, and returns what to report.
+    pub fn mark_refused(&mut self, stream: &Arc<Stream>, error: Error) -> Error {
+        // Nothing but a fence can tell some drivers when the thing may be destroyed.
+        let retry = || persist(|| Fence::record(stream)).ok();
+        let fence = stream.always_fences().then(retry).flatten();
+        let (stream, code) = (stream.clone(), error.code());
+        self.add(Use::Broken { stream, code, fenced: fence.is_some() });
+        fence.into_iter().for_each(|fence| self.add(Use::Fence(fence)));
+        error.about("cannot leave a fence")
     }
 
     /// Notes a use of `stream` whose `mark` was cut short by a panic.

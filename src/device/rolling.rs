@@ -2,6 +2,7 @@
 
 use super::{Fence, Stream};
 use crate::backend::{Event, Progress, Raw, Rolling};
+use crate::error::Result;
 use crate::sync::Arc;
 
 /// It fits in one atomic word. With `Rolling::SameEvent` it is an event that the stream's timeline
@@ -25,35 +26,42 @@ impl RollingFence {
         Event(self.0 as Raw)
     }
 
-    /// Marks the work so far. `None` after a reset, in a capture, or if the driver refuses.
-    pub fn start(stream: &Stream) -> Option<Self> {
-        if stream.context.is_gone() || !matches!(stream.capture_id(), Ok(None)) {
-            return None;
+    /// Marks the work so far. With `None` the release has to go the ordinary way, as in a capture or
+    /// after a reset that has been noticed.
+    pub fn start(stream: &Stream) -> Result<Option<Self>> {
+        // It will stand for the slot's earlier fences on this record, so they must be this stream's.
+        if stream.context.is_gone() || stream.capture_id()?.is_some() || !stream.confirm()? {
+            return Ok(None);
         }
-        match stream.rolls_one_event() {
-            true => stream.record_apart().map(|event| Self(event.0 as u64)),
-            false => stream.try_record().map(Self),
-        }
+        let fence = match stream.rolls_one_event() {
+            true => stream.record_apart()?.0 as u64,
+            false => stream.record(0)?,
+        };
+        Ok(Some(Self(fence)))
     }
 
-    /// The fence that takes this one's place. With `None`, as for `start`, this one is unchanged.
+    /// The fence that takes this one's place. Without one, as for `start`, this one is unchanged.
     #[inline(always)]
-    pub fn roll(self, stream: &Stream) -> Option<Self> {
+    pub fn roll(self, stream: &Stream) -> Result<Option<Self>> {
         if stream.context.is_gone() {
-            return None;
+            return Ok(None);
         }
         if let Some(shortcut) = &stream.context.capabilities.shortcut
             && let Some(recorded) = shortcut.record_again(stream.info.handle, self.event())
         {
-            return recorded.then_some(self);
+            return Ok(recorded.then_some(self));
         }
         self.roll_through_driver(stream)
     }
 
     #[inline(never)]
-    fn roll_through_driver(self, stream: &Stream) -> Option<Self> {
+    fn roll_through_driver(self, stream: &Stream) -> Result<Option<Self>> {
         if stream.rolls_one_event() {
-            return stream.driver().record_again(&stream.info, self.event()).then_some(self);
+            return Ok(stream.driver().record_again(&stream.info, self.event()).then_some(self));
+        }
+        // A failure is kept for the next holder.
+        if stream.timeline.failure(self.0..=self.0).is_some() {
+            return Ok(None);
         }
         // A retire that has drained the stream already must not close it over a new event.
         stream.note_use();

@@ -93,12 +93,17 @@ impl Stream {
     }
 
     /// Whether the stream at this record's address, which the caller keeps alive, is its own.
-    pub fn confirm(&self) -> bool {
-        let identify = || self.driver().identify(self.info.handle).ok().flatten();
-        if self.is_presumed() && identify().map(StreamId::Running) == Some(self.id) {
+    pub(super) fn confirm(&self) -> Result<bool> {
+        if !self.is_presumed() {
+            return Ok(true);
+        }
+        // No other stream can take a per-thread one's place.
+        let is_own = self.info.thread != 0
+            || self.driver().identify(self.info.handle)?.map(StreamId::Running) == Some(self.id);
+        if is_own {
             self.set_presumed(false);
         }
-        !self.is_presumed()
+        Ok(is_own)
     }
 
     /// Whether new calls may still use this record.

@@ -31,8 +31,8 @@ struct Entry {
     pins: u32,
     /// It was recorded while another was, so a later number does not prove that it has ended.
     overlapped: bool,
-    /// Its end proves nothing of lower numbers: it was recorded before it got its number, on a
-    /// stream that `is_presumed`, or not at all.
+    /// Its end proves nothing of lower numbers: it was recorded before it got its number, or on a
+    /// stream that `is_presumed`.
     apart: bool,
     /// For a checkpoint, the stamp that its end moves the stream past; otherwise 0.
     stamp: u64,
@@ -149,25 +149,14 @@ impl Stream {
         events
     }
 
-    /// Marks the work so far with an event that has no number yet. `None` if the driver refuses.
-    pub(super) fn record_apart(&self) -> Option<Event> {
+    /// Marks the work so far with an event that has no number yet, for a rolling fence.
+    pub(super) fn record_apart(&self) -> Result<Event> {
         let spare = self.lock_for_record().spares.pop();
-        self.driver().record(&self.info, spare).ok()
+        self.driver().record(&self.info, spare)
     }
 
     /// Marks the work so far, and returns the event's number. `stamp` is as in `Entry`.
     pub(super) fn record(&self, stamp: u64) -> Result<u64> {
-        self.record_or(stamp, Progress::Failed)
-    }
-
-    /// The same for a caller that tries again, and reports the failure of that try only. So a
-    /// refusal here must not fail the fences that span its number.
-    pub(super) fn try_record(&self) -> Option<u64> {
-        self.record_or(0, |_| Progress::Done).ok()
-    }
-
-    /// `refused` says what becomes of the number if the driver gives a code and no event.
-    fn record_or(&self, stamp: u64, refused: impl Fn(i32) -> Progress) -> Result<u64> {
         let mut events = self.lock_for_record();
         let (number, spare) = (events.push(None, 1, self.is_presumed()), events.spares.pop());
         events.recording += 1;
@@ -179,15 +168,15 @@ impl Stream {
         let mut outcome = scopeguard::guard(Err(0), |outcome: std::result::Result<Event, i32>| {
             let mut events = self.timeline.events.lock();
             events.recording -= 1;
-            match (outcome, events.entry(number)) {
-                (Ok(event), Some(entry)) => {
-                    (entry.event, entry.stamp) = (Some(event), stamp);
-                    events.checkpoint = events.checkpoint.max((stamp, number));
-                }
-                (Err(_), Some(entry)) => entry.apart = true,
-                (_, None) => {}
+            if let (Ok(event), Some(entry)) = (outcome, events.entry(number)) {
+                (entry.event, entry.stamp) = (Some(event), stamp);
+                events.checkpoint = events.checkpoint.max((stamp, number));
             }
-            self.unpin(events, number, outcome.map_or_else(&refused, |_| Progress::Pending));
+            self.unpin(
+                events,
+                number,
+                outcome.map_or_else(Progress::Failed, |_| Progress::Pending),
+            );
         });
         let recorded = self.driver().record(&self.info, spare);
         *outcome = recorded.as_ref().copied().map_err(Error::code);

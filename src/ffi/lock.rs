@@ -119,7 +119,8 @@ pub unsafe extern "C" fn gpulease_lock_open(
 ///
 /// Errors: `TIMEOUT`; `DEADLOCK` if this thread took the lock and would wait for ever;
 /// `DRIVER_FAILED`, once, if the last holder's work failed; `CAPTURING` for a fenced lock on a
-/// capturing stream.
+/// capturing stream. On CUDA and HIP, a stream that takes a stream-waits lock again and again does
+/// not ask about its own work, and hears of a failure from its release.
 #[macros::joins]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpulease_lock_acquire(

@@ -89,6 +89,9 @@ pub unsafe extern "C" fn acquire_keyed<H: Handle<Inner = Opener>>(
 }
 
 /// The same for a key of 8 bytes, such as a size or an address, with no branch on its length.
+///
+/// # Safety
+/// As for `acquire_keyed`.
 #[inline(never)]
 pub unsafe extern "C" fn acquire_word<H: Handle<Inner = Opener>>(
     pool: *mut H,
@@ -102,6 +105,8 @@ pub unsafe extern "C" fn acquire_word<H: Handle<Inner = Opener>>(
     unsafe { acquire_by(pool, from_raw_parts(key, 8), argument, stream, timeout, out) }
 }
 
+/// # Safety
+/// `handle::if_ordinary` has passed the call.
 #[inline(always)]
 unsafe fn acquire_by<H: Handle<Inner = Opener>>(
     pool: *mut H,
@@ -119,17 +124,16 @@ unsafe fn acquire_by<H: Handle<Inner = Opener>>(
         if let Some(id) = id.filter(|_| is_plainly_own(stream))
             && let Some((slot, lease)) = opener.try_take_rolling(want, StreamId::Running(id))
         {
-            // Written at once, which frees its registers. If it is not kept, it is overwritten.
-            handle::give(lease, out);
-            if opener.keeps(want, slot) {
-                return finish(opener, slot, out);
-            }
+            return hand_over(opener, slot, lease, out);
         }
         acquire_keyed_again(pool, key, argument, stream, timeout, out, id)
     }
 }
 
 /// What follows a miss of `acquire_by`.
+///
+/// # Safety
+/// `handle::if_ordinary` has passed the call.
 #[inline(never)]
 unsafe fn acquire_keyed_again<H: Handle<Inner = Opener>>(
     pool: *mut H,
@@ -205,23 +209,26 @@ unsafe fn acquire_identified<H: Handle<Inner = Opener>>(
         if let Some(known) = id.map(StreamId::Running).or_else(by_address)
             && let Some((slot, lease)) = opener.try_take(want, known)
         {
-            handle::give(lease, out);
-            return finish(opener, slot, out);
+            return hand_over(opener, slot, lease, out);
         }
         acquire_fully(pool, &{ want }, stream, timeout, out, id)
     }
 }
 
 /// # Safety
-/// As for `reset`.
+/// `out` is valid.
 #[inline(always)]
-unsafe fn finish(
+unsafe fn hand_over(
     opener: &Opener,
     slot: &'static Slot,
+    lease: Lease,
     out: *mut gpulease_lease,
 ) -> gpulease_status {
     // SAFETY: as the caller promises.
-    if opener.has_reset { unsafe { reset(opener, slot, out) } } else { GPULEASE_OK }
+    unsafe {
+        let status = handle::give(lease, out);
+        if opener.has_reset { reset(opener, slot, out) } else { status }
+    }
 }
 
 /// # Safety

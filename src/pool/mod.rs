@@ -194,8 +194,7 @@ impl Opener {
         self.keeps(want, slot).then(|| (slot, want.complete(slot, lease)))
     }
 
-    /// A first try at `try_take`, for a keyed pool on any stream but the null one. The caller has
-    /// to ask whether the pool `keeps` the lease.
+    /// A first try at `try_take`, for a keyed pool on any stream but the null one.
     #[inline(always)]
     pub fn try_take_rolling(
         &self,
@@ -204,7 +203,8 @@ impl Opener {
     ) -> Option<(&'static Slot, Lease)> {
         let key = self.key_if_shaped(want, stream)?;
         let slot = self.pool.base.index.likeliest(key)?;
-        Some((slot, slot.try_lease_rolling(key)?))
+        let lease = slot.try_lease_rolling(key)?;
+        self.keeps(want, slot).then_some((slot, lease))
     }
 
     #[inline(always)]
@@ -214,7 +214,7 @@ impl Opener {
 
     /// Takes a warm lease back if its handle will not do, or if the call has to make room first.
     #[inline(always)]
-    pub fn keeps(&self, want: Want<'_>, slot: &'static Slot) -> bool {
+    fn keeps(&self, want: Want<'_>, slot: &'static Slot) -> bool {
         let pool = &*self.pool;
         if pool.has_limits || !matches!(want, Want::Any) {
             let is_known = matches!(want, Want::Keyed { key, .. } if is_word(key));

@@ -310,7 +310,7 @@ impl Opener {
         })?;
         claim.fill(created.value, identity.as_payload());
         if !pool.config.limits.exceeded_by_bytes(created.bytes) {
-            state.lru.insert(&identity, created.bytes);
+            state.lru.insert(&identity, created.bytes, &pool.base.recency);
         }
         if pool.config.limits.any() {
             // Only now is its size known. The acquire makes room before it returns.

@@ -71,12 +71,12 @@ impl Pool {
                 let pool = state.pool_of(id);
                 let claim = pool.handles[&id].slot.claim_locked(locked);
                 let Some(claim) = claim.filter(|_| !pool.is_reserved(id)) else {
-                    state.lru.pass_over(id, None, eviction);
+                    state.lru.pass_over(id, None, eviction, &self.base.recency);
                     continue;
                 };
                 match claim.whole_work().obstacle() {
                     None | Some(Obstacle::Unfenced) => state.withdraw(&self.base, claim),
-                    obstacle => state.lru.pass_over(id, obstacle, eviction),
+                    obstacle => state.lru.pass_over(id, obstacle, eviction, &self.base.recency),
                 }
             }
         });

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
+use super::recency::{Recency, now};
 use super::{Deferred, DestroyQueue, Id, Identity, Resource, STREAMS_PER_POLL, Scope, Streams};
 use crate::device::{Obstacle, Reach, Stream};
 use crate::sync::Arc;
@@ -105,14 +106,14 @@ impl Lru {
     }
 
     /// Does nothing where there are no limits.
-    pub fn insert(&mut self, identity: &Arc<Identity>, bytes: usize) {
+    pub fn insert(&mut self, identity: &Arc<Identity>, bytes: usize, recency: &Recency) {
         if !self.limits.any() {
             return;
         }
         let usage = self.contexts.entry(identity.id.context).or_default();
         usage.count += 1;
         usage.bytes += bytes;
-        identity.last_use.set_to_now();
+        recency.note_use(identity);
         let member = Member { identity: identity.clone(), bytes, filed_at: None };
         self.members.insert(identity.id, member);
         self.file(identity.id);
@@ -210,7 +211,13 @@ impl Lru {
     }
 
     /// Keeps a victim, because of `obstacle` or else because it is leased.
-    pub fn pass_over(&mut self, id: Id, obstacle: Option<Obstacle>, eviction: &mut Eviction) {
+    pub fn pass_over(
+        &mut self,
+        id: Id,
+        obstacle: Option<Obstacle>,
+        eviction: &mut Eviction,
+        recency: &Recency,
+    ) {
         eviction.evicted -= 1;
         self.unfile(id);
         match obstacle {
@@ -221,7 +228,7 @@ impl Lru {
             }
             Some(Obstacle::Unfenced) | None => {
                 eviction.leased.push(id);
-                self.members[&id].identity.last_use.set_to_now();
+                recency.note_use(&self.members[&id].identity);
                 self.file(id);
             }
         }
@@ -243,8 +250,7 @@ impl dyn Resource {
         let queue = &self.base().queue;
         // Lowered first: a graph that ends from now on raises it again.
         queue.set_due(false);
-        let mut eviction =
-            Eviction { incoming, began: super::recency::now(), ..Eviction::default() };
+        let mut eviction = Eviction { incoming, began: now(), ..Eviction::default() };
         loop {
             evict(&mut eviction);
             if eviction.to_poll.is_empty() {
@@ -277,17 +283,16 @@ mod tests {
     #[test]
     fn a_miss_looks_at_two_values_however_many_are_held_up() {
         let mut lru = Lru::new(Limits { max_entries: 4, max_bytes: 0 }, &DestroyQueue::default());
-        let graph = Arc::new(GraphLife::default());
+        let (graph, recency) = (Arc::new(GraphLife::default()), Recency::default());
         for hash in 0..2000 {
             let new = Identity::new(Id::new(None, hash), &[]).unwrap();
-            lru.insert(&new, 0);
-            let mut eviction =
-                Eviction { began: super::super::recency::now(), ..Eviction::default() };
+            lru.insert(&new, 0, &recency);
+            let mut eviction = Eviction { began: now(), ..Eviction::default() };
             let mut looks = 0;
             while let Some(id) = lru.next_victim(&mut eviction) {
                 // The new value is leased, and a graph has all the others.
                 let obstacle = (id != new.id).then(|| Obstacle::Graph(graph.clone()));
-                lru.pass_over(id, obstacle, &mut eviction);
+                lru.pass_over(id, obstacle, &mut eviction, &recency);
                 looks += 1;
             }
             assert!(hash <= 4 || looks == 2, "{looks} looks at {hash} values");

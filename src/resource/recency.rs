@@ -40,23 +40,19 @@ impl LastUse {
     pub fn time(&self) -> u64 {
         self.time.load(Relaxed)
     }
-
-    pub fn set_to_now(&self) {
-        self.time.store(now(), Relaxed);
-    }
 }
 
 /// One resource's.
 #[derive(Default)]
 pub struct Recency {
-    /// The address of a value after whose `LastUse` no other has been used, or 0. Further hits of that
+    /// The address of the value that is known to have the latest time, or 0. Further hits of that
     /// value change no order, so they read no clock and write nothing.
     latest: AtomicUsize,
 }
 
 impl Recency {
     pub fn note_use(&self, value: &Identity) {
-        value.last_use.set_to_now();
+        value.last_use.time.store(now(), Relaxed);
         self.forget_latest();
     }
 
@@ -76,8 +72,14 @@ impl Recency {
         hits.store(count, Relaxed);
         if count.is_multiple_of(HITS_PER_TRY) {
             // The exact time, taken afterwards, is later than that of any use that misses this.
-            self.latest.store(std::ptr::from_ref(value).addr(), Relaxed);
-            return value.last_use.set_to_now();
+            let address = std::ptr::from_ref(value).addr();
+            self.latest.store(address, Relaxed);
+            time.store(now(), Relaxed);
+            // Another thread may have made its own value the latest, with an earlier time.
+            if self.latest.load(Relaxed) != address {
+                self.forget_latest();
+            }
+            return;
         }
         time.store(read(libc::CLOCK_MONOTONIC_COARSE), Relaxed);
         self.forget_latest();

@@ -24,6 +24,7 @@ use self::word::{FENCED, NO_FAST_PATH, ROLLING, WAITERS, Word};
 use crate::backend::Raw;
 use crate::device::{ActiveStream, PendingWork, Stream};
 use crate::diagnostics::meter::{Holder, Meter, Stats};
+use crate::error::Error;
 use crate::sync::{Arc, AtomicPtr, AtomicU64, AtomicUsize, Mutex, Relaxed};
 use crate::wait::WaitQueue;
 
@@ -76,7 +77,10 @@ struct Body {
     fencing: Fencing,
     /// A release has left a fence on `home`.
     has_fenced_home: bool,
-    /// Otherwise, the streams of the lease that is out.
+    /// Why the warm release could not move the fence, for the slow one to report. If that tried
+    /// again and succeeded, nobody would hear that HIP's last error has been replaced.
+    refusal: Option<Error>,
+    /// Where there is no `home`, the streams of the lease that is out.
     streams: SmallVec<[ActiveStream; 1]>,
     work: PendingWork,
     /// Those who wait for this very slot: see `turn.rs`.
@@ -98,7 +102,7 @@ pub struct Slot {
     holder: AtomicU64,
     /// What a lease calls this slot.
     name: u64,
-    /// Its first half ends the first cache line, which is all that an unfenced lease touches.
+    /// `Word::bits` ends the first cache line, which is all that an unfenced lease touches.
     word: Word,
     /// `Body::home`, for warm paths.
     home: AtomicPtr<Stream>,
@@ -108,6 +112,9 @@ pub struct Slot {
     last_stream: AtomicU64,
     body: Mutex<Body>,
 }
+
+#[cfg(not(loom))]
+const _: () = assert!(std::mem::offset_of!(Slot, word) == 56);
 
 impl Slot {
     fn new(name: u64) -> Self {

@@ -59,7 +59,7 @@ impl Claim<'static> {
         // A discarded value may have had leases without a fence. In a capture, nothing that is
         // left below says when their work ends.
         self.note_unfenced_leases(&mut body);
-        let (home, fencing) = (body.home.clone(), body.fencing);
+        let (home, fencing, mut refusal) = (body.home.clone(), body.fencing, body.refusal.take());
         *active = std::mem::take(&mut body.streams);
         drop(body);
         // A retire that has drained the stream already must not close it over a new fence.
@@ -76,7 +76,12 @@ impl Claim<'static> {
                 Some(owner) if !owner.leave_stream(self, home) => *ending = Ending::Discard,
                 // The next acquire has to bind it again, which no warm path does.
                 Some(_) => {}
-                None if active.is_empty() && self.start_rolling(home, fencing) => return Ok(()),
+                None if active.is_empty() && refusal.is_none() => {
+                    match self.start_rolling(home, fencing) {
+                        Ok(true) => return Ok(()),
+                        failed => refusal = failed.err(),
+                    }
+                }
                 None => {}
             }
         }
@@ -85,6 +90,8 @@ impl Claim<'static> {
             let broke = || stream.capture_id().is_err_and(|e| e.status() == Status::Capturing);
             if ending == Ending::Finished {
                 left.add_unfenced(stream, serial());
+            } else if let Some(error) = refusal.take() {
+                outcome = Err(left.mark_refused(stream, error));
             } else if !(fencing == Fencing::AfterCapture && broke()) {
                 outcome = outcome.and(left.mark(stream));
             }

@@ -11,6 +11,7 @@
 use super::word::ROLLING;
 use super::{Body, Claim, Fencing, Key, Lease, Slot};
 use crate::device::{RollingFence, Stream};
+use crate::error::{Error, Result};
 use crate::process::fork;
 use crate::sync::{Arc, MutexGuard, Relaxed};
 
@@ -21,7 +22,7 @@ impl Slot {
     }
 
     /// The body, with the rolling fence, if there was one, among its pending work. The second result
-    /// is false if a release is recording that fence right now, so that it is still missing.
+    /// is false if the holder is moving or querying that fence right now, so that it is still missing.
     pub(super) fn try_settle(&self) -> (MutexGuard<'_, Body>, bool) {
         let mut body = self.body.lock();
         // The flag is set only under this lock, so a plain look at it is enough.
@@ -48,7 +49,7 @@ impl Slot {
         self.try_lease(key).or_else(|| self.keep_if_fenceable(self.try_lease_rolling(key)?))
     }
 
-    /// The warm acquire of a rolling slot. It calls nothing, so the stream must not be the null one.
+    /// The warm acquire of a rolling slot. On the null stream, `keep_if_fenceable` has to follow.
     #[inline(always)]
     pub fn try_lease_rolling(&self, key: Key) -> Option<Lease> {
         self.word.try_lease_rolling(|token| self.has_key(key).then(|| self.lease(token)))
@@ -97,34 +98,41 @@ impl Slot {
             return false;
         }
         // SAFETY: nobody can change the slot's stream while a release is recording.
-        let Some(moved) = self.rolling_fence().roll(unsafe { self.home_while_held() }) else {
-            self.word.cancel_recording();
-            return false;
-        };
-        self.fence.store(moved.0, Relaxed);
-        self.word.end_recording(token);
-        true
+        match self.rolling_fence().roll(unsafe { self.home_while_held() }) {
+            Ok(Some(moved)) => {
+                self.fence.store(moved.0, Relaxed);
+                self.word.end_recording(token);
+                true
+            }
+            failed => {
+                self.give_up_roll(failed.err());
+                false
+            }
+        }
+    }
+
+    #[cold]
+    fn give_up_roll(&self, refusal: Option<Error>) {
+        self.body.lock().refusal = refusal;
+        self.word.cancel_recording();
     }
 }
 
 impl Claim<'static> {
     /// Leaves a rolling fence on `home` in the place of an ordinary one, if that is possible and
     /// likely to pay: not after the first lease there, which may well be the last.
-    pub(super) fn start_rolling(&self, home: &Arc<Stream>, fencing: Fencing) -> bool {
+    pub(super) fn start_rolling(&self, home: &Arc<Stream>, fencing: Fencing) -> Result<bool> {
         // Diagnostics want to see every fence.
         let possible =
             fencing == Fencing::Always && fork::mode() & fork::OBSERVED == 0 && home.fences_roll();
         if !possible || !std::mem::replace(&mut self.body.lock().has_fenced_home, true) {
-            return false;
+            return Ok(false);
         }
-        // It will stand for the slot's earlier fences on this record, so they must be this stream's.
-        let Some(fence) = home.confirm().then(|| RollingFence::start(home)).flatten() else {
-            return false;
-        };
+        let Some(fence) = RollingFence::start(home)? else { return Ok(false) };
         let _body = self.body.lock();
         self.fence.store(fence.0, Relaxed);
         self.word.set(ROLLING);
-        true
+        Ok(true)
     }
 
     /// For a slot whose key names no stream: makes `stream` its own, for this lease and those of

@@ -72,7 +72,8 @@ impl Slot {
             self.word.clear(NO_FAST_PATH);
             // The wake-up that this thread got has used up the flag that the others rely on.
             match claimed {
-                _ if body.queue.is_empty() => {}
+                // A flag that was set during a recording outlasts it.
+                _ if body.queue.is_empty() => self.word.clear(WAITERS),
                 Ok(true) => _ = self.word.set(WAITERS),
                 _ => body.queue.wake_first(),
             }

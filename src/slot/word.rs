@@ -5,7 +5,7 @@
 //! | 0 | 0 | Idle | Nobody, until they have claimed or leased it. |
 //! | 0 | 1 | Claimed | The one `Claim`. A slot in the arena's stock is in this state too. |
 //! | 1 | 0 | Leased | Nobody. The lease's token is the word without the passing flags. |
-//! | 1 | 1 | Recording | The holder of a slot that is `ROLLING`: see `rolling.rs`. |
+//! | 1 | 1 | Recording | The holder, who is moving or querying its rolling fence: see `rolling.rs`. |
 //!
 //! | From | To | By | Generation |
 //! |---|---|---|---|
@@ -33,7 +33,8 @@
 //! the mutex of the queue that it sleeps in. If that look finds the slot taken, the holder has yet
 //! to make it idle, and cannot do so without seeing the flag. It then clears the flag, and takes
 //! that same mutex to wake the queue, which it gets only once the waiter sleeps. Since a wake-up
-//! uses up the flag, a waiter sets it again each time it has let go of the mutex.
+//! uses up the flag, a waiter sets it again each time it has let go of the mutex. The one exception
+//! is a slot that is Recording, as follows.
 //!
 //! **The end of a recording is a plain store**, since a third swap would add a quarter to a fenced
 //! acquire and release. A store to the word could undo another thread's flag, so it goes to a second
@@ -182,7 +183,7 @@ impl Word {
         self.clear(CLAIMED);
     }
 
-    /// Fails while a release is recording.
+    /// Fails in the state Recording.
     pub fn stop_rolling(&self) -> bool {
         self.update(|state| (!state.is_recording()).then_some(state.0 & !ROLLING))
     }

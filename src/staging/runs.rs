@@ -177,8 +177,8 @@ impl Staging {
         (self.bound.0 / 64 / RUN).min(MOST_RUNS)
     }
 
-    /// The size of a chunk to allocate although there are free bytes, because other streams' runs
-    /// have long left too few of them for this stream to get one.
+    /// The size of a chunk to allocate before it is needed, because other streams' runs have long
+    /// left too few bytes for this stream to get one.
     pub(super) fn chunk_for_a_run(
         &self,
         state: &mut State,
@@ -186,7 +186,8 @@ impl Staging {
         at: &Located,
     ) -> Option<usize> {
         let (runs, committed) = (state.runs.len(), state.committed);
-        let may_open = runs < self.most_runs() && state.waiters.is_empty();
+        // Only a free could undo it, should a large block need the room.
+        let may_open = runs < self.most_runs() && state.waiters.is_empty() && !self.never_frees;
         let heap = self.heap(state, &at.stream.context);
         if !may_open
             || !may_use_run(size, at)
@@ -196,7 +197,6 @@ impl Staging {
         }
         heap.released.reset_filed(&at.stream);
         let chunk = heap.next_chunk_size(size);
-        // With half of the bound to spare, no other request can come short because of this.
         let has_room =
             committed + self.base.queue.tally(Scope::All).bytes + chunk <= self.bound.0 / 2;
         let is_needed = runs > 0 && heap.largest_free_span_in(Tier::Small) < RUN;

@@ -21,6 +21,13 @@ const PATIENCE_WITH_GRAPHS: Duration = Duration::from_secs(2);
 
 type Guard<'a> = MutexGuard<'a, State>;
 
+/// Whether a chunk is worth a second try, and the frees that it takes to find memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Essential,
+    Optional,
+}
+
 impl Staging {
     /// A new block, with the mutex held.
     pub(super) fn find_bytes(
@@ -38,7 +45,11 @@ impl Staging {
         });
         let mut state = self.state.lock();
         if let Some(chunk) = self.chunk_for_a_run(&mut state, size, at) {
-            return self.grow(state, chunk, request, wait);
+            let grown = self.grow(state, chunk, request, Need::Optional, wait);
+            if grown.is_ok() {
+                return grown;
+            }
+            state = self.state.lock();
         }
         if size < LARGE_BLOCK
             && !state.must_yield(&entry, context)
@@ -71,7 +82,13 @@ impl Staging {
                 }
                 Some(Step::Grow { chunk, block }) => {
                     state.waiters.leave(&mut entry);
-                    return self.grow(state, chunk, Request { size: block, ..request }, wait);
+                    return self.grow(
+                        state,
+                        chunk,
+                        Request { size: block, ..request },
+                        Need::Essential,
+                        wait,
+                    );
                 }
                 Some(Step::Free) => {
                     // In the queue, so that nobody else gets the room.
@@ -202,6 +219,7 @@ impl Staging {
         mut state: Guard<'_>,
         size: usize,
         Request { size: block, at, .. }: Request<'_>,
+        need: Need,
         wait: &mut Wait<'_>,
     ) -> Result<(Guard<'_>, Span)> {
         let (context, started) = (&at.stream.context, Instant::now());
@@ -218,7 +236,7 @@ impl Staging {
         let allocate = |size| context.driver.alloc_pinned(&context.info, size);
         let mut allocated = allocate(size);
         let mut spare = None;
-        if allocated.is_err() {
+        if allocated.is_err() && need == Need::Essential {
             // Bytes of another tier are better than what it takes to find memory: frees.
             spare = self.heap(&mut self.state.lock(), context).carve_anywhere(block);
             let (backend, mut first) =

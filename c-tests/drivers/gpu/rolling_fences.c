@@ -172,22 +172,22 @@ TEST(the_legacy_stream_is_refused_while_a_blocking_stream_is_captured) {
   fx()->stream_destroy(blocking);
 }
 
-TEST(a_record_that_is_refused_once_fails_nothing) {
-  SKIP_UNLESS(!gpulease_wants_call_sites(), "no fence rolls under diagnostics");
+TEST(a_refused_record_does_not_pass_for_the_end_of_the_work) {
   void *stream = new_stream(0), *other = new_stream(0);
-  FOR_EACH(subject, CAPPED_POOL | HOST_WAITS_LOCK) {
-    start_rolling(subject, stream);
-    gpulease_lease lease = TAKE(subject, ITEM, stream);
+  // At the release that would start the rolling, and at a later one.
+  for (int uses = 2; uses < 5; uses++) {
+    resource *lock = open_kind(HOST_WAITS_LOCK);
+    for (int i = 0; i < uses; i++) USE(lock, ITEM, stream);
+    gpulease_lease lease = TAKE(lock, ITEM, stream);
     void *stall = fx()->stall(stream);
-    resource *earlier = open_kind(HOST_WAITS_LOCK);
-    USE(earlier, ITEM, stream);
     standin()->fail_call(GPU_NAME(EventRecord), 1, GPU_UNKNOWN);
-    void *value = give_back(lease);
-    CHECK(standin()->fail_call(NULL, 0, 0));
-    CHECK_MUST_WAIT(earlier, ITEM, other);
-    CHECK_MUST_WAIT(subject, ITEM, other);
+    const gpulease_status status = gpulease_release(&lease);
+    CHECK(standin()->fail_call(NULL, 0, 0) && is_zeroed(&lease));
+    // CUDA may try again, since it has no last error that the first try could have replaced.
+    CHECK(status == GPULEASE_DRIVER_FAILED || GPU_EITHER(status == GPULEASE_OK, false));
+    CHECK_REFUSED(lock, ITEM, other, 0, status == GPULEASE_OK ? GPULEASE_TIMEOUT : status);
     fx()->resume(stall);
-    CHECK_EQ(USE(subject, ITEM, other), value);
+    USE(lock, ITEM, other);
   }
 }
 

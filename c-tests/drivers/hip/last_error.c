@@ -66,3 +66,14 @@ TEST(on_rocm_7_the_plugins_unread_error_is_not_cleared) {
   CHECK_NE(hipGetLastError(), hipSuccess);
   fx()->resume(use.stall);
 }
+
+TEST(on_rocm_7_a_refused_release_does_not_clear_the_plugins_unread_error_in_silence) {
+  act_as(STANDIN_ROCM_7_2_1);
+  void *stream = new_stream(0);
+  resource *lock = open_kind(STREAM_WAITS_LOCK);
+  for (int i = 0; i < 5; i++) USE(lock, ITEM, stream);
+  gpulease_lease lease = TAKE(lock, ITEM, stream);
+  CHECK_NE(hipSetDevice(-1), hipSuccess);
+  standin()->fail_call("hipEventRecord", 1, GPU_UNKNOWN);
+  CHECK_STATUS(gpulease_release(&lease), GPULEASE_DRIVER_FAILED);
+}

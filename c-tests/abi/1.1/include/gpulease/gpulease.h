@@ -649,7 +649,8 @@ gpulease_status gpulease_lock_open(const struct gpulease_lock_config *config,
 //
 // Errors: `TIMEOUT`; `DEADLOCK` if this thread took the lock and would wait for ever;
 // `DRIVER_FAILED`, once, if the last holder's work failed; `CAPTURING` for a fenced lock on a
-// capturing stream.
+// capturing stream. On CUDA and HIP, a stream that takes a stream-waits lock again and again does
+// not ask about its own work, and hears of a failure from its release.
 gpulease_status gpulease_lock_acquire(struct gpulease_lock *lock,
                                       const void *object,
                                       void *stream,
