@@ -44,17 +44,20 @@ pub struct Capabilities {
     pub shortcut: Option<super::Shortcut>,
 }
 
-/// How a slot that one stream takes again and again moves its fence forward. The fences in between
-/// are never looked at, so the driver's errors must be sticky. Warm paths have no guard against
-/// panics, so such a driver's methods must not panic.
+/// How a slot that one stream takes again and again moves its fence forward. Warm paths have no
+/// guard against panics, so such a driver's methods must not panic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Rolling {
     #[default]
     Never,
-    /// With `Driver::record_again`.
+    /// With `Driver::record_again`. The fences in between are never looked at, so the driver's errors
+    /// must be sticky.
     SameEvent,
-    /// With `Driver::record`, where a pending event cannot be recorded again.
+    /// The same with `Driver::record`, where a pending event cannot be recorded again.
     NextEvent,
+    /// With `Driver::record`, where errors are not sticky. An acquire has to look for them there, so
+    /// only the fences roll that no acquire reads, and the last stands for all of them.
+    UnreadOnly,
 }
 
 /// A context and device.

@@ -15,7 +15,7 @@ mod upkeep;
 
 use self::table::Table;
 use crate::backend::{GraphLife, NO_STREAM, Raw};
-use crate::device::{FenceState, Located, PendingWork, StreamId, StreamTable, Waiter};
+use crate::device::{FenceState, Located, PendingWork, StreamId, Waiter};
 use crate::error::{Result, Status};
 use crate::resource::callbacks::{Callbacks, CreateRules};
 use crate::resource::{Base, Env, Identity, LANES, Limits, hash, is_word};
@@ -88,15 +88,10 @@ impl Cache {
         self.try_share(key, self.stream_id(stream, id)?)
     }
 
-    /// What the driver has called the stream, or else its address, if that is enough to know it by.
+    /// On `NO_STREAM` a value has no context, so the driver need not be asked.
     #[inline(always)]
     fn stream_id(&self, stream: Raw, id: Option<u64>) -> Option<StreamId> {
-        let by_address = || {
-            let known =
-                stream == NO_STREAM || self.base.backend.streams.capabilities.address_is_identity;
-            known.then(|| StreamTable::id_by_address(stream))
-        };
-        id.map(StreamId::Running).or_else(by_address)
+        self.base.warm_id(stream, id).or((stream == NO_STREAM).then_some(NOWHERE))
     }
 
     /// Whether `try_hit_at_once` serves.

@@ -170,8 +170,12 @@ impl PendingWork {
         }
     }
 
-    /// Adds a fence that was recorded after all those that are here.
-    pub fn add_latest(&mut self, fence: Fence) {
+    pub(super) fn add_fence(&mut self, fence: Fence) {
+        self.add(Use::Fence(fence));
+    }
+
+    /// Adds a fence that was recorded after all those that are here, whatever its number.
+    pub(super) fn add_latest(&mut self, fence: Fence) {
         self.add(Use::Fence(fence));
         if let Some(Use::Fence(latest)) = self.uses.last_mut() {
             latest.stands_alone = true;

@@ -1,18 +1,24 @@
 //! A fence that one slot keeps to itself, and moves forward at each release: see `slot/rolling.rs`.
 
-use super::{Fence, Stream};
+use super::{Fence, PendingWork, Stream};
 use crate::backend::{Event, Progress, Raw, Rolling};
 use crate::error::Result;
 use crate::sync::Arc;
 
 /// It fits in one atomic word. With `Rolling::SameEvent` it is an event that the stream's timeline
-/// does not know of. With `Rolling::NextEvent` it is a number on that timeline.
-#[derive(Clone, Copy)]
+/// does not know of. Otherwise it is a number on that timeline.
+#[derive(Clone, Copy, Default)]
 pub struct RollingFence(pub u64);
 
 impl Stream {
-    pub fn fences_roll(&self) -> bool {
-        self.context.capabilities.rolling != Rolling::Never && !self.is_cpu()
+    /// `read` says whether each acquire would look at the fence before it.
+    pub fn fences_roll(&self, read: bool) -> bool {
+        let rolls = match self.context.capabilities.rolling {
+            Rolling::Never => false,
+            Rolling::SameEvent | Rolling::NextEvent => true,
+            Rolling::UnreadOnly => !read,
+        };
+        rolls && !self.is_cpu()
     }
 
     fn rolls_one_event(&self) -> bool {
@@ -29,6 +35,10 @@ impl RollingFence {
     /// Marks the work so far. With `None` the release has to go the ordinary way, as in a capture or
     /// after a reset that has been noticed.
     pub fn start(stream: &Stream) -> Result<Option<Self>> {
+        // After a failure each fence is followed by itself, to tell which of them it concerns.
+        if stream.timeline.has_failures() {
+            return Ok(None);
+        }
         // It will stand for the slot's earlier fences on this record, so they must be this stream's.
         if stream.context.is_gone() || stream.capture_id()?.is_some() || !stream.confirm()? {
             return Ok(None);
@@ -59,10 +69,6 @@ impl RollingFence {
         if stream.rolls_one_event() {
             return Ok(stream.driver().record_again(&stream.info, self.event()).then_some(self));
         }
-        // A failure is kept for the next holder.
-        if stream.timeline.failure(self.0..=self.0).is_some() {
-            return Ok(None);
-        }
         // A retire that has drained the stream already must not close it over a new event.
         stream.note_use();
         Self::start(stream)
@@ -80,10 +86,15 @@ impl RollingFence {
         stream.timeline.ended_below() > self.0 && stream.timeline.failure(self.0..=self.0).is_none()
     }
 
-    /// Makes an ordinary fence of it. It calls no driver.
-    pub fn stop(self, stream: &Arc<Stream>) -> Fence {
-        let adopt = || stream.timeline.adopt(self.event());
-        let number = if stream.rolls_one_event() { adopt() } else { self.0 };
-        Fence::of(stream, number..=number)
+    /// Adds it to `work` as an ordinary fence. It has rolled on from `first`. This calls no driver.
+    pub fn stop(self, first: Self, stream: &Arc<Stream>, work: &mut PendingWork) {
+        match stream.context.capabilities.rolling {
+            Rolling::SameEvent => {
+                let number = stream.timeline.adopt(self.event());
+                work.add_latest(Fence::of(stream, number..=number));
+            }
+            Rolling::UnreadOnly => work.add_fence(Fence::of(stream, first.0..=self.0)),
+            _ => work.add_fence(Fence::of(stream, self.0..=self.0)),
+        }
     }
 }

@@ -123,9 +123,13 @@ impl Timeline {
         self.events.lock().entry(number).is_some_and(|entry| entry.progress == Progress::Done)
     }
 
+    pub(super) fn has_failures(&self) -> bool {
+        self.has_failures.load(Acquire)
+    }
+
     /// The code of a failure among these events, as far as they have ended.
     pub fn failure(&self, numbers: RangeInclusive<u64>) -> Option<i32> {
-        if !self.has_failures.load(Acquire) {
+        if !self.has_failures() {
             return None;
         }
         let events = self.events.lock();

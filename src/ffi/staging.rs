@@ -205,7 +205,8 @@ pub unsafe extern "C" fn gpulease_staging_acquire(
     unsafe {
         let open = handle::if_ordinary(staging, timeout, out);
         let id = open.and_then(|open| open.base().identify_quickly(stream));
-        match open.zip(id).and_then(|(open, id)| open.try_acquire_as(size, StreamId::Running(id))) {
+        let warm = |open: &Staging| open.try_acquire_as(size, open.base().warm_id(stream, id)?);
+        match open.and_then(warm) {
             Some(lease) => handle::give(lease, out),
             None => acquire_fully(staging, size, stream, timeout, out, id),
         }

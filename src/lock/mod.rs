@@ -125,7 +125,7 @@ impl Lock {
     /// Leaves the object with a stream that takes it twice running, so that its fence can roll.
     fn stays(&self, claim: &Claim<'static>, stream: &Arc<Stream>) -> bool {
         let Some(number) = stream.id.running() else { return false };
-        let stays = stream.fences_roll() && claim.stay_on(stream, number);
+        let stays = stream.fences_roll(true) && claim.stay_on(stream, number);
         if stays {
             stream.add_user(self.base.id);
         }

@@ -5,7 +5,7 @@ use std::sync::Weak;
 use super::recency::Recency;
 use super::{Backend, DestroyQueue, Resource, is_word};
 use crate::backend::{Raw, Shortcut};
-use crate::device::{PendingWork, StreamId};
+use crate::device::{PendingWork, StreamId, StreamTable};
 use crate::diagnostics::meter::Meter;
 use crate::error::Result;
 use crate::label::Label;
@@ -65,6 +65,14 @@ impl Base {
     #[inline(always)]
     pub fn identify_quickly(&self, stream: Raw) -> Option<u64> {
         self.shortcut.as_ref().filter(|_| self.index.has_been_used())?.identify(stream)
+    }
+
+    /// What `identify_quickly` has called the stream, or else its address, if that is its identity.
+    #[inline(always)]
+    pub fn warm_id(&self, stream: Raw, id: Option<u64>) -> Option<StreamId> {
+        let by_address = || self.backend.streams.capabilities.address_is_identity;
+        id.map(StreamId::Running)
+            .or_else(|| by_address().then(|| StreamTable::id_by_address(stream)))
     }
 
     /// A key that names no stream.

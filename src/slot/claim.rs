@@ -33,6 +33,8 @@ pub enum Fencing {
     #[default]
     Never,
     Always,
+    /// Always, and the next acquire does not read them, since it gets other bytes.
+    Unread,
     /// For a slot that serves captures. If its capture breaks, that is no failure of the release.
     AfterCapture,
 }

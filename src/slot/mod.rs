@@ -22,7 +22,7 @@ pub use self::index::Index;
 pub use self::release::Ending;
 use self::word::{FENCED, NO_FAST_PATH, ROLLING, WAITERS, Word};
 use crate::backend::Raw;
-use crate::device::{ActiveStream, PendingWork, Stream};
+use crate::device::{ActiveStream, PendingWork, RollingFence, Stream};
 use crate::diagnostics::meter::{Holder, Meter, Stats};
 use crate::error::Error;
 use crate::sync::{Arc, AtomicPtr, AtomicU64, AtomicUsize, Mutex, Relaxed};
@@ -77,6 +77,8 @@ struct Body {
     fencing: Fencing,
     /// A release has left a fence on `home`.
     has_fenced_home: bool,
+    /// Where its rolling fence began.
+    rolled_from: RollingFence,
     /// Why the warm release could not move the fence, for the slow one to report. If that tried
     /// again and succeeded, nobody would hear that HIP's last error has been replaced.
     refusal: Option<Error>,

@@ -31,9 +31,9 @@ impl Slot {
         }
         let stopped = self.word.stop_rolling();
         if stopped {
-            let home = body.home.as_ref().expect("a rolling fence is on its slot's own stream");
-            let fence = self.rolling_fence().stop(home);
-            body.work.add_latest(fence);
+            let Body { home, work, rolled_from, .. } = &mut *body;
+            let home = home.as_ref().expect("a rolling fence is on its slot's own stream");
+            self.rolling_fence().stop(*rolled_from, home, work);
         }
         (body, stopped)
     }
@@ -122,14 +122,18 @@ impl Claim<'static> {
     /// Leaves a rolling fence on `home` in the place of an ordinary one, if that is possible and
     /// likely to pay: not after the first lease there, which may well be the last.
     pub(super) fn start_rolling(&self, home: &Arc<Stream>, fencing: Fencing) -> Result<bool> {
+        let rolls = match fencing {
+            Fencing::Always | Fencing::Unread => home.fences_roll(fencing == Fencing::Always),
+            Fencing::Never | Fencing::AfterCapture => false,
+        };
         // Diagnostics want to see every fence.
-        let possible =
-            fencing == Fencing::Always && fork::mode() & fork::OBSERVED == 0 && home.fences_roll();
+        let possible = rolls && fork::mode() & fork::OBSERVED == 0;
         if !possible || !std::mem::replace(&mut self.body.lock().has_fenced_home, true) {
             return Ok(false);
         }
         let Some(fence) = RollingFence::start(home)? else { return Ok(false) };
-        let _body = self.body.lock();
+        let mut body = self.body.lock();
+        body.rolled_from = fence;
         self.fence.store(fence.0, Relaxed);
         self.word.set(ROLLING);
         Ok(true)

@@ -163,7 +163,7 @@ impl Staging {
             state.drop_oldest_run(&self.base, locked, |_| true)?;
         }
         let claim = self.base.new_indexed_slot(locked, key).ok()?;
-        claim.set_home(Some(&at.stream), Fencing::Always);
+        claim.set_home(Some(&at.stream), Fencing::Unread);
         at.stream.add_user(self.base.id);
         let heap = self.heap(state, context);
         heap.released.reset_filed(&at.stream);

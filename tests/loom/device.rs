@@ -35,6 +35,8 @@ pub struct Device {
     queued: AtomicUsize,
     /// The job that each event was last recorded after.
     events: Mutex<Vec<usize>>,
+    /// An event whose work fails, with no effect on later ones.
+    failing_event: Mutex<Option<usize>>,
     /// It has to be set before the first use of a stream.
     pub rolling: Mutex<Rolling>,
     done: loom::sync::atomic::AtomicUsize,
@@ -49,6 +51,10 @@ unsafe impl Sync for Device {}
 impl Device {
     pub fn finish(&self) {
         self.done.fetch_max(self.queued.load(SeqCst), SeqCst);
+    }
+
+    pub fn fail_next_event(&self) {
+        *self.failing_event.lock().unwrap() = Some(self.events.lock().unwrap().len());
     }
 
     fn last_job_on(&self, stream: &StreamInfo) -> usize {
@@ -119,6 +125,9 @@ impl Driver for Device {
         true
     }
     fn query(&self, _: &StreamInfo, Event(number): Event) -> Progress {
+        if *self.failing_event.lock().unwrap() == Some(number) {
+            return Progress::Failed(1);
+        }
         let job = self.events.lock().unwrap()[number];
         if job == 0 || job <= self.done.load(SeqCst) { Progress::Done } else { Progress::Pending }
     }

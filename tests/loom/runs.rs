@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use gpulease::backend::Rolling::{self, Never, NextEvent, SameEvent};
+use gpulease::backend::Rolling::{self, Never, NextEvent, SameEvent, UnreadOnly};
 use gpulease::backend::{NO_STREAM, Raw};
 use gpulease::device::StreamTable;
 use gpulease::label::Kind;
@@ -56,7 +56,9 @@ fn with_a_last_block(world: World) -> Arc<Staging> {
 
 #[test]
 fn threads_on_one_stream_never_get_a_block_that_is_in_flight() {
-    for (rolling, blocks) in [(Never, 2), (SameEvent, 2), (SameEvent, 4), (NextEvent, 4)] {
+    for (rolling, blocks) in
+        [(Never, 2), (SameEvent, 2), (SameEvent, 4), (NextEvent, 4), (UnreadOnly, 4)]
+    {
         model(2, move |world| {
             let (staging, mut given) = warm(world, rolling, blocks);
             let shared = staging.clone();
@@ -75,6 +77,21 @@ fn two_threads_want_the_last_block_of_a_rolling_run() {
         let other = spawn(move || stage(world, &shared));
         let given = [stage(world, &staging), other.join().unwrap()];
         assert!(given[0].abs_diff(given[1]) >= BLOCK);
+    });
+}
+
+#[test]
+fn a_failure_that_a_run_has_rolled_past_keeps_its_block() {
+    model(1, |world| {
+        let (staging, _) = warm(world, UnreadOnly, 3);
+        world.device.finish();
+        world.device.fail_next_event();
+        let failed = stage(world, &staging);
+        send(world, cut_from_run(&staging).expect("the run has a second block"));
+        for _ in 0..4 {
+            world.device.finish();
+            assert_ne!(stage(world, &staging), failed);
+        }
     });
 }
 

@@ -16,8 +16,8 @@ use super::host::refuse_host_stream;
 use super::loader::{Library, call, check, out_of_memory_if};
 use super::throttle::Throttle;
 use super::{
-    BLOCK_ALIGN, Capabilities, ContextInfo, Driver, Event, Pinned, Progress, Raw, StreamInfo,
-    Transfer,
+    BLOCK_ALIGN, Capabilities, ContextInfo, Driver, Event, Pinned, Progress, Raw, Rolling,
+    StreamInfo, Transfer,
 };
 use crate::error::{Error, Result, Status};
 use crate::sync::{Acquire, AtomicBool, Mutex, Relaxed, Release};
@@ -124,6 +124,7 @@ impl Driver for LevelZero {
             name: "Level Zero",
             address_is_identity: self.api.zeCommandListIsGraphCaptureEnabledExt.is_none(),
             done_implies_earlier: true,
+            rolling: Rolling::UnreadOnly,
             ..Capabilities::default()
         }
     }

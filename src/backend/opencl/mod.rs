@@ -14,7 +14,7 @@ use self::watch::Watch;
 use super::host::refuse_host_stream;
 use super::loader::{Library, call};
 use super::{
-    Capabilities, ContextInfo, Driver, Event, Pinned, Progress, Raw, StreamInfo, Transfer,
+    Capabilities, ContextInfo, Driver, Event, Pinned, Progress, Raw, Rolling, StreamInfo, Transfer,
 };
 use crate::error::{Error, Result, Status};
 use crate::sync::Mutex;
@@ -135,6 +135,7 @@ impl Driver for OpenCl {
             name: "OpenCL",
             address_is_identity: true,
             holds_streams: true,
+            rolling: Rolling::UnreadOnly,
             ..Capabilities::default()
         }
     }
