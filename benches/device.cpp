@@ -1,5 +1,9 @@
 // Real work on PoCL: launches through constant memory, and staged uploads.
+#include <algorithm>
 #include <cstring>
+#include <functional>
+#include <random>
+#include <string>
 #include <utility>
 
 #include "baselines.hpp"
@@ -99,66 +103,77 @@ void constants_kokkos(State &state) {
 }
 BENCHMARK(constants_kokkos)->Iterations(4);
 
-// Bursts of uploads, each timed until the device has the last.
-template <class Stage>
-void upload_bursts(State &state, Stage stage) {
+// Copies into pinned memory, and queues the upload from there.
+using Fill = std::function<void(void *pinned)>;
+// Gives `Fill` a block of `size` bytes.
+using Stage = std::function<void(size_t size, const Fill &)>;
+
+// The nanoseconds for each upload of a burst, timed until the device has the last.
+double time_burst(const Stage &stage, size_t size, const Fill &fill) {
   constexpr int kBurst = 32;
+  const auto start = Clock::now();
+  for (int i = 0; i < kBurst; i++) stage(size, fill);
+  MUST(clFinish(queue(0)));
+  return nanoseconds_since(start) / kBurst;
+}
+
+// PoCL's threads make a time vary by a third from one tenth of a second to the next. So the designs
+// take short turns, and each one's figure is the mean of its own.
+void uploads(State &state) {
+  constexpr int kBurstsInATurn = 4;
   const size_t size = state.range(0);
   const std::vector<char> source(size, 1);
   const cl_mem buffer = new_buffer(size);
-  const auto burst = [&] {
-    for (int i = 0; i < kBurst; i++) {
-      stage(size, [&](void *pinned) {
-        std::memcpy(pinned, source.data(), size);
-        upload(queue(0), buffer, pinned, size);
-      });
-    }
-    MUST(clFinish(queue(0)));
+  const Fill fill = [&](void *pinned) {
+    std::memcpy(pinned, source.data(), size);
+    upload(queue(0), buffer, pinned, size);
   };
-  for (int i = 0; i < 4; i++) burst();
-  while (state.KeepRunningBatch(kBurst)) burst();
-  MUST(clReleaseMemObject(buffer));
-}
 
-void sizes(benchmark::internal::Benchmark *run) {
-  // PoCL's threads make these noisy.
-  run->Arg(4096)->Arg(1 << 20)->UseRealTime()->Repetitions(31);
-}
-
-void upload_ours(State &state) {
   gpulease_staging *staging = new_staging(GPULEASE_BACKEND_OPENCL);
-  upload_bursts(state, [&](size_t size, auto fill_and_copy) {
+  const Stage ours = [&](size_t size, const Fill &fill) {
     gpulease_lease block;
     MUST(gpulease_staging_acquire(staging, size, queue(0), GPULEASE_FOREVER, &block));
-    fill_and_copy(block.value);
+    fill(block.value);
     MUST(gpulease_release(&block));
-  });
-  MUST(gpulease_staging_close(staging));
-}
-BENCHMARK(upload_ours)->Apply(sizes);
-
-void upload_one_buffer(State &state) {
-  void *pinned = OpenCl::allocate(state.range(0));
+  };
+  void *pinned = OpenCl::allocate(size);
   cl_event last = nullptr;
-  upload_bursts(state, [&](size_t, auto fill_and_copy) {
+  const Stage one_buffer = [&](size_t, const Fill &fill) {
     OpenCl::await(last);
-    fill_and_copy(pinned);
+    fill(pinned);
     last = OpenCl::record(queue(0));
-  });
+  };
+  ClassAllocator<OpenCl> allocator;
+  const Stage pytorch = [&](size_t size, const Fill &fill) {
+    const auto block = allocator.acquire(size);
+    fill(block.memory);
+    allocator.release(block, queue(0));
+  };
+
+  std::vector<std::pair<std::string, Stage>> designs = {
+      {"ours", ours}, {"one_buffer", one_buffer}, {"pytorch", pytorch}};
+  for (const auto &design : designs) {
+    for (int i = 0; i < kBurstsInATurn; i++) time_burst(design.second, size, fill);
+  }
+  std::mt19937 random(1);
+  for (auto _ : state) {
+    std::shuffle(designs.begin(), designs.end(), random);
+    for (const auto &[name, stage] : designs) {
+      // The first burst pays for the design that came before.
+      time_burst(stage, size, fill);
+      auto &mean = state.counters[name];
+      mean.flags = benchmark::Counter::kAvgIterations;
+      for (int i = 0; i < kBurstsInATurn; i++)
+        mean.value += time_burst(stage, size, fill) / kBurstsInATurn;
+    }
+  }
   OpenCl::await(last);
   OpenCl::free(pinned);
+  MUST(gpulease_staging_close(staging));
+  MUST(clReleaseMemObject(buffer));
 }
-BENCHMARK(upload_one_buffer)->Apply(sizes);
-
-void upload_pytorch(State &state) {
-  ClassAllocator<OpenCl> allocator;
-  upload_bursts(state, [&](size_t size, auto fill_and_copy) {
-    const auto block = allocator.acquire(size);
-    fill_and_copy(block.memory);
-    allocator.release(block, queue(0));
-  });
-}
-BENCHMARK(upload_pytorch)->Apply(sizes);
+BENCHMARK(uploads)->Arg(4096)->Iterations(40)->Repetitions(31);
+BENCHMARK(uploads)->Arg(1 << 20)->Iterations(10)->Repetitions(31);
 
 }  // namespace
 }  // namespace bench

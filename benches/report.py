@@ -41,13 +41,13 @@ TIMED = [
         "constants_kokkos",
         10,
     ),
-    ("Upload of 4 KiB; one buffer", "upload_ours/4096", "upload_one_buffer/4096", 1 / 1.05),
-    ("Upload of 4 KiB; PyTorch's design", "upload_ours/4096", "upload_pytorch/4096", 1 / 1.05),
-    ("Upload of 1 MiB; one buffer", "upload_ours/1048576", "upload_one_buffer/1048576", 1 / 1.05),
+    ("Upload of 4 KiB; one buffer", "uploads/4096 ours", "uploads/4096 one_buffer", 1 / 1.05),
+    ("Upload of 4 KiB; PyTorch's design", "uploads/4096 ours", "uploads/4096 pytorch", 1 / 1.05),
+    ("Upload of 1 MiB; one buffer", "uploads/1048576 ours", "uploads/1048576 one_buffer", 1 / 1.05),
     (
         "Upload of 1 MiB; PyTorch's design",
-        "upload_ours/1048576",
-        "upload_pytorch/1048576",
+        "uploads/1048576 ours",
+        "uploads/1048576 pytorch",
         1 / 1.05,
     ),
     (
@@ -85,6 +85,8 @@ HELD = [
     ("A keyed pool's; the same", "mix_keyed_pool", 1),
     ("A workspace's; no bound", "mix_workspace", 1),
 ]
+# Counters that are figures of their own, under the benchmark's name and theirs.
+FURTHER_FIGURES = {"share", "ours", "one_buffer", "pytorch"}
 LEVEL_CALLS = {
     "A miss in a bounded cache": "bounded_miss",
     "A borrow by a new stream": "first_borrow",
@@ -117,8 +119,8 @@ def measure(program: Path, pattern: str, repetitions: int, **options: str) -> Fi
             settings = ("iterations:", "repeats:", "real_time")
             name = "/".join(p for p in run["name"].split("/") if not p.startswith(settings))
             samples[name].append(run.get("figure", run["real_time"] * run["threads"]))
-            if "share" in run:
-                samples[f"{name} share"].append(run["share"])
+            for counter in run.keys() & FURTHER_FIGURES:
+                samples[f"{name} {counter}"].append(run[counter])
     return {name: statistics.median(values) for name, values in samples.items()}
 
 
