@@ -5,18 +5,20 @@
 //! entry has one. A shared ticket has no fast path, which sends its next acquire through the mutex,
 //! while the build's fence may yet fail and once the entry has been discarded.
 //!
-//! This file has the hits. `build.rs` has the misses, `tickets.rs` says when tickets come and go,
-//! and `upkeep.rs` how entries leave.
+//! This file has the hits, and `exclusive.rs` those of exclusive entries. `build.rs` has the misses,
+//! `tickets.rs` says when tickets come and go, and `upkeep.rs` how entries leave.
 
 mod build;
+mod exclusive;
 mod table;
 mod tickets;
 mod upkeep;
 
+use self::exclusive::ContextHints;
 use self::table::Table;
 use crate::backend::{GraphLife, NO_STREAM, Raw};
-use crate::device::{FenceState, Located, PendingWork, StreamId, Waiter};
-use crate::error::{Result, Status};
+use crate::device::{FenceState, Located, PendingWork, StreamId};
+use crate::error::Result;
 use crate::resource::callbacks::{Callbacks, CreateRules};
 use crate::resource::{Base, Env, Identity, LANES, Limits, hash, is_word};
 use crate::slot::{Claim, Ending, Key, Lease, Owner, Slot};
@@ -37,6 +39,8 @@ pub struct Cache {
     config: Config,
     /// It has limits. In one byte, for the warm path.
     bounded: bool,
+    /// Only an exclusive cache has them.
+    hints: Option<ContextHints>,
     callbacks: Arc<dyn Callbacks>,
     table: Box<Mutex<Table>>,
 }
@@ -64,7 +68,8 @@ impl Cache {
     pub fn new(env: Env, config: Config, callbacks: Arc<dyn Callbacks>) -> Arc<Self> {
         Base::build(env, |base| {
             let table = Box::new(Mutex::new(Table::new(config.limits, &base)));
-            Self { base, config, bounded: config.limits.any(), callbacks, table }
+            let hints = config.exclusive.then(ContextHints::new);
+            Self { base, config, bounded: config.limits.any(), hints, callbacks, table }
         })
     }
 
@@ -73,17 +78,11 @@ impl Cache {
         self.base.value_key(stream, thread_token() % LANES, key, hash)
     }
 
-    #[inline(always)]
-    fn exclusive_key(&self, at: Option<&Located>, hash: u64) -> Key {
-        self.base.key(at.map_or(0, |at| at.stream.context.serial), hash)
-    }
-
-    /// A hit that needs no driver call, no lock and no new fence. `id` is the stream's, if known.
+    /// A hit that needs no lock and no look at a fence. `id` is the stream's, if known.
     #[inline(always)]
     pub fn try_acquire(&self, key: &[u8], stream: Raw, id: Option<u64>) -> Option<Lease> {
         if self.config.exclusive {
-            let filed = self.exclusive_key(None, (stream == NO_STREAM).then(|| hash(key))?);
-            return self.try_lease(filed, key).map(|(ticket, lease)| ticket.sign(lease));
+            return self.try_exclusive(key, stream, id);
         }
         self.try_share(key, self.stream_id(stream, id)?)
     }
@@ -115,14 +114,20 @@ impl Cache {
 
     #[inline(always)]
     fn try_share(&self, key: &[u8], stream: StreamId) -> Option<Lease> {
-        // An exclusive entry's ticket is filed under no stream, so this never finds one.
-        self.try_lease(self.shared_key(stream, key, hash(key)), key).map(|(_, lease)| lease)
+        let filed = self.shared_key(stream, key, hash(key));
+        Some(self.try_lease(filed, key, |ticket| ticket.try_lease_fenced_or_not(filed))?.1)
     }
 
+    /// Leases a ticket for `key`, by the warm acquire `take`.
     #[inline(always)]
-    fn try_lease(&self, filed: Key, key: &[u8]) -> Option<(&'static Slot, Lease)> {
+    fn try_lease(
+        &self,
+        filed: Key,
+        key: &[u8],
+        take: impl Fn(&'static Slot) -> Option<Lease>,
+    ) -> Option<(&'static Slot, Lease)> {
         let (ticket, lease) =
-            self.base.index.find(filed, |t| Some((t, t.try_lease_fenced_or_not(filed)?)))?;
+            self.base.index.find(filed, |ticket| Some((ticket, take(ticket)?)))?;
         if Identity::of(ticket).has_key(key) && (!self.bounded || self.note_hit(ticket)) {
             return Some((ticket, lease));
         }
@@ -152,7 +157,10 @@ impl Cache {
     ) -> Result<Lease> {
         let streams = &self.base.backend.streams;
         let id = if stream == NO_STREAM { Some(NOWHERE) } else { streams.identify(stream)? };
-        let warm = id.and_then(|id| self.try_share(key, id));
+        let warm = id.and_then(|id| match self.config.exclusive {
+            true => self.try_exclusive(key, stream, id.running()),
+            false => self.try_share(key, id),
+        });
         warm.map_or_else(|| self.acquire_as(key, argument, stream, id, timeout), Ok)
     }
 
@@ -219,35 +227,6 @@ impl Cache {
         if built.fence_state() == FenceState::Clear {
             self.table.lock().entry(Identity::of(&ticket).id).note_built();
         }
-        Ok(ticket)
-    }
-
-    fn claim_exclusive(
-        &self,
-        query: &mut Query<'_>,
-        wait: &mut Wait<'_>,
-    ) -> Result<Claim<'static>> {
-        let remedy =
-            "it could not order the graph's replays, so hold it around each launch of the graph";
-        let running = |at: Located| at.outside_capture("lease an exclusive entry", remedy);
-        query.at = query.at.take().map(running).transpose()?;
-        let at = query.at.as_ref();
-        at.iter().try_for_each(|at| at.stream.check_fenceable())?;
-        let ticket = match self.try_claim(self.exclusive_key(at, query.hash), query.key) {
-            Some(ticket) => ticket,
-            None => self.admit(query, wait)?.ticket,
-        };
-        if let Err(error) = ticket.follow(at.map_or(Waiter::Host, Located::waiter), wait) {
-            let id = Identity::of(&ticket).id;
-            // After a holder's failure the entry goes on, as a lock does. After its build's it cannot.
-            if error.status() == Status::DriverFailed
-                && self.table.lock().entry(id).built.failure().is_some()
-            {
-                self.take_back(ticket, Ending::Discard, &[]);
-            }
-            return Err(error);
-        }
-        ticket.use_on(query.at.take().map(|at| at.stream));
         Ok(ticket)
     }
 }

@@ -29,7 +29,7 @@ const REMEMBERED_READERS: usize = 1024;
 
 pub(super) struct Ticket {
     pub slot: &'static Slot,
-    /// The serial number of the stream of all its leases, or 0.
+    /// The serial number of its own stream, or 0.
     stream: u64,
     /// Its count of leases at the last look, and `Readers::arrivals` then.
     seen: (u64, u64),
@@ -73,6 +73,16 @@ impl Table {
         let stream = ticket.map_or(0, |ticket| ticket.stream);
         entry.inherit(stream, base.drop_slot(claim));
         self.readers.tickets.remove(&(stream, name));
+    }
+
+    /// Lists an exclusive entry's ticket under the stream with this serial number, or under none.
+    pub fn relist_ticket(&mut self, claim: &Claim<'_>, stream: u64) {
+        let ticket = &mut self.entry(Identity::of(claim).id).tickets[0];
+        let former = std::mem::replace(&mut ticket.stream, stream);
+        self.readers.tickets.remove(&(former, claim.name()));
+        if stream != 0 {
+            self.readers.tickets.insert((stream, claim.name()), claim.slot());
+        }
     }
 
     fn age_tickets(&mut self, base: &Base, locked: Locked<'_>, id: Id) {

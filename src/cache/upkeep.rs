@@ -160,7 +160,11 @@ impl Resource for Cache {
             let finished = |all, work| is_finished(work, unfenced) & all;
             if may_go && entry.whole_work(&tickets).fold(true, finished) {
                 self.base.queue.push(table.remove(&self.base, id, tickets));
-            } else if !self.config.exclusive {
+            } else if self.config.exclusive {
+                // A rolling fence counts as pending, and keeps its event, until it is stopped.
+                let staying = tickets.iter().filter(|ticket| ticket.home().is_some());
+                staying.for_each(|ticket| table.keep_on(ticket, None));
+            } else {
                 // Tickets keep their streams' records alive, and a reader soon has a new one.
                 let on_streams = tickets.into_iter().filter(|ticket| ticket.home().is_some());
                 on_streams.for_each(|ticket| table.drop_ticket(&self.base, ticket));
@@ -174,6 +178,9 @@ impl Resource for Cache {
     }
 
     fn prepare_to_forget(&self, stream: &Arc<Stream>) -> Result<()> {
+        if self.config.exclusive {
+            return self.take_tickets_off(stream);
+        }
         let mut guard = self.table.lock();
         let (locked, table) = Locked::split(&mut guard);
         while let Some(ticket) = table.readers.first_ticket_on(stream) {

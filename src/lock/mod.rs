@@ -107,9 +107,7 @@ impl Lock {
             return Ok(claim.grant_signed());
         }
         // Before any wait, since a retire of the last holder's stream waits for this.
-        let is_own =
-            |home: &Arc<Stream>| at.as_ref().is_some_and(|at| Arc::ptr_eq(home, &at.stream));
-        if claim.home().is_some_and(|home| !is_own(&home)) {
+        if claim.stays_elsewhere(at.as_ref().map(|at| &*at.stream)) {
             claim.set_home(None, Fencing::Never);
         }
         let follower = at.as_ref().filter(|_| self.mode == Mode::StreamWaits);
@@ -124,9 +122,9 @@ impl Lock {
 
     /// Leaves the object with a stream that takes it twice running, so that its fence can roll.
     fn stays(&self, claim: &Claim<'static>, stream: &Arc<Stream>) -> bool {
-        let Some(number) = stream.id.running() else { return false };
-        let stays = stream.fences_roll(true) && claim.stay_on(stream, number);
-        if stays {
+        let stays = claim.comes_again(stream).is_some();
+        if stays && claim.home().is_none() {
+            claim.set_home(Some(stream), Fencing::Always);
             stream.add_user(self.base.id);
         }
         stays

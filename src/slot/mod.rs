@@ -110,7 +110,7 @@ pub struct Slot {
     home: AtomicPtr<Stream>,
     /// Its `RollingFence`, while the word says that it has one.
     fence: AtomicU64,
-    /// The id of the last lease's stream, as `Claim::stay_on` was told it.
+    /// The id of the last lease's stream, as `Claim::comes_again` was told it.
     last_stream: AtomicU64,
     body: Mutex<Body>,
 }

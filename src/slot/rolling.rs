@@ -139,13 +139,16 @@ impl Claim<'static> {
         Ok(true)
     }
 
-    /// For a slot whose key names no stream: makes `stream` its own, for this lease and those of
-    /// `try_lease_again`, if the last lease was there too.
-    pub fn stay_on(&self, stream: &Arc<Stream>, number: u64) -> bool {
-        let again = self.last_stream.swap(number, Relaxed) == number;
-        if again && self.home().is_none() {
-            self.set_home(Some(stream), Fencing::Always);
-        }
-        again
+    /// For a slot whose key names no stream: notes that the next lease is on `stream`. It returns
+    /// that stream's id if the last lease was there too and a fence could roll there. The owner then
+    /// makes it the slot's own stream, for this lease and those of `try_lease_again`.
+    pub fn comes_again(&self, stream: &Stream) -> Option<u64> {
+        let id = stream.id.running().filter(|_| stream.fences_roll(true))?;
+        (self.last_stream.swap(id, Relaxed) == id).then_some(id)
+    }
+
+    /// Whether it has a stream of its own that is not `stream`.
+    pub fn stays_elsewhere(&self, stream: Option<&Arc<Stream>>) -> bool {
+        self.home().is_some_and(|home| stream.is_none_or(|stream| !Arc::ptr_eq(&home, stream)))
     }
 }

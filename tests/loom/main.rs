@@ -101,7 +101,7 @@ fn no_reuse_before_the_fence(world: &World, subject: Subject) {
 }
 for_each!(no_reuse_before_the_fence:
     fenced_lock, capped_pool, staging, exclusive_cache, rolling_lock, rolling_host_lock, rolling_pool,
-    next_event_lock, next_event_host_lock, next_event_pool);
+    rolling_entry, next_event_lock, next_event_host_lock, next_event_pool);
 
 fn the_next_holder_leaves_the_last_stream_free(world: &World, subject: Subject) {
     let held = (subject.take)(FAST, FOREVER).unwrap();

@@ -13,7 +13,7 @@ fn racing_a_roll(world: &World, subject: &Subject, upkeep: impl FnOnce()) {
     let user = world.spawn_use(subject, SLOW);
     upkeep();
     user.join().unwrap();
-    if subject.resource.meter().label.kind == Kind::Lock {
+    if subject.resource.meter().label.kind != Kind::Pool {
         world.use_on(subject, FAST);
     }
     close(&*subject.resource).unwrap();
@@ -23,13 +23,21 @@ fn trim_races_a_roll(world: &World, subject: Subject) {
     racing_a_roll(world, &subject, || world.backend.trim(FAST).unwrap());
 }
 for_each!(trim_races_a_roll:
-    rolling_lock, rolling_host_lock, rolling_pool, next_event_lock, next_event_pool / 1);
+    rolling_lock, rolling_host_lock, rolling_pool, rolling_entry, next_event_lock, next_event_pool / 1);
 
 fn a_retire_races_a_roll(world: &World, subject: Subject) {
     racing_a_roll(world, &subject, || allow_busy(world.backend.retire_stream(SLOW)));
 }
 for_each!(a_retire_races_a_roll:
-    rolling_lock, rolling_host_lock, rolling_pool, next_event_lock, next_event_pool / 1);
+    rolling_lock, rolling_host_lock, rolling_pool, rolling_entry, next_event_lock, next_event_pool / 1);
+
+/// The slot stays with `SLOW` until the next holder has claimed it. That claim is no lease there.
+fn a_retire_outlasts_a_move_to_another_stream(world: &World, subject: Subject) {
+    let next = world.spawn_use(&subject, FAST);
+    world.backend.retire_stream(SLOW).unwrap();
+    next.join().unwrap();
+}
+for_each!(a_retire_outlasts_a_move_to_another_stream: rolling_lock, rolling_entry);
 
 /// The host comes after the last holder's work, even on that holder's own stream.
 fn the_host_waits_for_a_rolling_fence(world: &World, subject: Subject) {
@@ -51,7 +59,8 @@ fn a_waiter_outlives_a_roll(world: &World, subject: Subject) {
     world.end(&held, Ending::Release);
     waiter.join().unwrap();
 }
-for_each!(a_waiter_outlives_a_roll: rolling_lock, rolling_pool, next_event_lock, next_event_pool);
+for_each!(a_waiter_outlives_a_roll:
+    rolling_lock, rolling_pool, rolling_entry, next_event_lock, next_event_pool);
 
 fn one_of_two_rolls_counts(world: &World, subject: Subject) {
     let (world, lease) = (*world, (subject.take)(SLOW, FOREVER).unwrap());

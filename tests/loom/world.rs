@@ -60,6 +60,11 @@ impl World {
         self.rolling(Rolling::SameEvent, self.pool(1))
     }
 
+    pub fn rolling_entry(&self) -> Subject {
+        // It does not roll until its build is known to have ended, which takes the first round.
+        self.rolling(Rolling::SameEvent, self.rolling(Rolling::SameEvent, self.exclusive_cache()))
+    }
+
     // These three roll as on HIP.
 
     pub fn next_event_lock(&self) -> Subject {

@@ -2,10 +2,13 @@
 // Every promise of an ordinary fence still holds.
 #include "graphs.h"
 
-static const unsigned ROLLERS = CAPPED_POOL | STREAM_WAITS_POOL | STREAM_WAITS_LOCK;
+static const unsigned ROLLERS = CAPPED_POOL | STREAM_WAITERS;
 
 static void start_rolling(resource *subject, void *stream) {
-  for (int i = 0; i < 5; i++) USE(subject, ITEM, stream);
+  USE(subject, ITEM, stream);
+  // An exclusive entry waits for the end of its build.
+  finish_stream(stream);
+  for (int i = 0; i < 4; i++) USE(subject, ITEM, stream);
   finish_stream(stream);
 }
 
@@ -99,7 +102,8 @@ TEST(it_does_not_cover_later_work_that_has_a_fence_of_its_own) {
 
 TEST(trim_spares_it_while_it_is_pending_and_then_gives_it_back_at_once) {
   void *stream = new_stream(0);
-  FOR_EACH(subject, ROLLERS | BOUNDED_CACHE | KEYED_POOL) {
+  // Trim takes nothing from a cache that has no bound.
+  FOR_EACH(subject, (ROLLERS & ~EXCLUSIVE_CACHE) | BOUNDED_CACHE | KEYED_POOL) {
     start_rolling(subject, stream);
     stalled_use use = use_and_stall(subject, ITEM, stream);
     trim(NO_STREAM);
@@ -109,6 +113,14 @@ TEST(trim_spares_it_while_it_is_pending_and_then_gives_it_back_at_once) {
     trim(NO_STREAM);
     CHECK_EQ(stats_of(subject).values, 0);
   }
+}
+
+TEST(after_a_trim_an_exclusive_entry_that_is_kept_counts_as_idle) {
+  resource *cache = open_kind(EXCLUSIVE_CACHE);
+  start_rolling(cache, new_stream(0));
+  trim(NO_STREAM);
+  CHECK_EQ(stats_of(cache).values, 1);
+  CHECK_EQ(stats_of(cache).fences_pending, 0);
 }
 
 TEST(close_waits_for_it) {
@@ -133,6 +145,65 @@ TEST(a_retire_is_busy_under_its_lease_and_later_gives_its_event_back) {
       CHECK_EQ(driver_counts().events_alive, 0);
     }
   }
+}
+
+TEST(a_retire_is_not_busy_under_the_lease_of_the_next_stream) {
+  void *stream = new_stream(0), *other = new_stream(0);
+  FOR_EACH(subject, STREAM_WAITERS) {
+    start_rolling(subject, stream);
+    gpulease_lease lease = TAKE(subject, ITEM, other);
+    retire_stream(stream);
+    give_back(lease);
+  }
+}
+
+TEST(an_exclusive_entry_stays_in_its_own_context) {
+  SKIP_UNLESS(fx()->devices > 1, "it needs two devices");
+  resource *cache = open_kind(EXCLUSIVE_CACHE);
+  // Enough for some streams of the two devices to share a hint.
+  enum { STREAMS = 100 };
+  void *streams[STREAMS], *values[2];
+  for (int i = 0; i < STREAMS; i++) streams[i] = new_stream(i % 2);
+  for (int i = 0; i < 2; i++) values[i] = USE(cache, ITEM, streams[i]);
+  CHECK_NE(values[0], values[1]);
+  for (int own = 0; own < STREAMS; own += 2) {
+    start_rolling(cache, streams[own]);
+    for (int other = 1; other < STREAMS; other += 2) {
+      CHECK_EQ(USE(cache, ITEM, streams[other]), values[1]);
+      start_rolling(cache, streams[other]);
+      CHECK_EQ(USE(cache, ITEM, streams[own]), values[0]);
+    }
+  }
+}
+
+TEST(an_exclusive_entry_whose_build_fails_is_refused_to_its_own_stream_too) {
+  NEEDS(fail);
+  resource *cache = open_kind(EXCLUSIVE_CACHE);
+  void *stream = new_stream(0), *stall = fx()->stall(stream);
+  for (int i = 0; i < 5; i++) USE_NOW(cache, ITEM, stream);
+  fail_stall(stall);
+  fx()->synchronize(stream);
+  CHECK_REFUSED(cache, ITEM, stream, FOREVER, GPULEASE_DRIVER_FAILED);
+}
+
+TEST(an_exclusive_cache_evicts_by_its_warm_uses_and_spares_what_is_pending) {
+  void *stream = new_stream(0), *other = new_stream(0);
+  resource *cache =
+      open_cache((gpulease_cache_config){.max_entries = 2, .flags = GPULEASE_CACHE_EXCLUSIVE});
+  start_rolling(cache, stream);
+  thing *older = USE(cache, 1, other), *rolling = USE(cache, ITEM, stream);
+  finish_stream(stream);
+  finish_stream(other);
+  USE(cache, 2, other);
+  CHECK_EQ(older->calls[DESTROY], 1);
+
+  stalled_use use = use_and_stall(cache, ITEM, stream);
+  for (uint64_t key = 3; key < 6; key++) {
+    finish_stream(other);
+    USE_NOW(cache, key, other);
+  }
+  CHECK_EQ(rolling->calls[DESTROY], 0);
+  fx()->resume(use.stall);
 }
 
 static void release(void *lease) { give_back(*(gpulease_lease *)lease); }
@@ -239,7 +310,7 @@ TEST(a_copy_of_its_lease_is_stale) {
 
 TEST(a_stream_at_its_streams_address_is_not_taken_for_that) {
   SKIP_UNLESS(fx_has(FIXTURE_STREAM_IDS), "this driver has no ids for streams");
-  FOR_EACH(subject, STREAM_WAITS_POOL | STREAM_WAITS_LOCK) {
+  FOR_EACH(subject, STREAM_WAITERS) {
     void *stream = new_stream(0);
     start_rolling(subject, stream);
     stalled_use use = use_and_stall(subject, ITEM, stream);

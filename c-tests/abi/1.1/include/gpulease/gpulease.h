@@ -730,7 +730,9 @@ gpulease_status gpulease_cache_open(const struct gpulease_cache_config *config,
 //
 // Errors: `TIMEOUT`; `CALLBACK_FAILED` or `OUT_OF_MEMORY` from `create`; `DRIVER_FAILED` if the
 // work of the build, or of an exclusive entry's last holder, failed; `DEADLOCK` if this thread is
-// building the key or holds it exclusively; `CAPTURING` for an exclusive entry in a capture.
+// building the key or holds it exclusively; `CAPTURING` for an exclusive entry in a capture. On
+// CUDA and HIP, a stream that takes an exclusive entry again and again does not ask about its own
+// work, and hears of a failure from its release.
 gpulease_status gpulease_cache_acquire(struct gpulease_cache *cache,
                                        const void *key,
                                        size_t key_size,
