@@ -147,7 +147,9 @@ TEST(a_fence_on_a_per_thread_stream_holds_up_no_other_hardware_queue) {
 TEST(on_hip_a_handle_of_a_pool_in_bytes_is_on_no_stream_between_leases) {
   void *stream = new_stream(0);
   resource *pool = open_kind(POOL_IN_BYTES);
-  for (int i = 0; i < 2; i++) {
+  drop_reset(pool);
+  // Often enough for a fence to roll, were that allowed.
+  for (int i = 0; i < 5; i++) {
     const gpulease_lease lease = TAKE_NOW(pool, ITEM, stream);
     CHECK_EQ(((thing *)lease.value)->bound, stream);
     CHECK_EQ(((thing *)give_back(lease))->bound, GPU_EITHER(stream, NULL));

@@ -264,14 +264,18 @@ TEST(a_refused_record_does_not_pass_for_the_end_of_the_work) {
 
 TEST_MARKED(a_capture_that_begins_under_its_lease_gets_the_thing_and_not_the_event, TEST_MISUSES) {
   void *stream = new_stream(0);
-  FOR_EACH(subject, CAPPED_POOL | BOUNDED_CACHE | KEYED_POOL) {
-    start_rolling(subject, stream);
-    gpulease_lease lease = TAKE(subject, ITEM, stream);
-    begin_capture(stream);
-    give_back(lease);
-    gpu_executable graph = end_capture(stream);
-    CHECK_STATUS(close_resource(subject), GPULEASE_BUSY);
-    drop_graph(graph);
+  // At the release that would start the rolling, and at a later one.
+  for (int uses = 1; uses < 4; uses++) {
+    FOR_EACH(subject, CAPPED_POOL | BOUNDED_CACHE | KEYED_POOL) {
+      for (int i = 0; i < uses; i++) USE(subject, ITEM, stream);
+      finish_stream(stream);
+      gpulease_lease lease = TAKE(subject, ITEM, stream);
+      begin_capture(stream);
+      give_back(lease);
+      gpu_executable graph = end_capture(stream);
+      CHECK_STATUS(close_resource(subject), GPULEASE_BUSY);
+      drop_graph(graph);
+    }
   }
 }
 
