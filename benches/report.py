@@ -33,6 +33,7 @@ WARM = [
 ]
 TIMED = [
     *WARM,
+    ("Pool, 1 thread; two bare compare-and-swaps", "pool_ours/threads:1", "two_swaps", 0),
     ("Pool, 2 threads; our own 1 thread", "pool_ours/threads:2", "pool_ours/threads:1", 1 / 1.2),
     ("Borrow during a 50 ms create, 99.9%; jaxlib's design", "create_ours", "create_jaxlib", 100),
     (

@@ -23,6 +23,17 @@ void pool_jaxlib(State &state) {
 }
 BENCHMARK(pool_jaxlib)->Apply(one_and_two);
 
+// The floor of a lease: one swap lets only one thread take it, and one lets only one end it.
+void two_swaps(State &state) {
+  static std::atomic<uint64_t> word;
+  for (auto _ : state) {
+    uint64_t idle = word.load(), leased = idle + 1;
+    word.compare_exchange_strong(idle, leased);
+    word.compare_exchange_strong(leased, leased + 1);
+  }
+}
+BENCHMARK(two_swaps);
+
 void pool_pytorch(State &state) {
   for (auto _ : state) DoNotOptimize(thread_local_handle(state.thread_index()));
 }
