@@ -127,6 +127,15 @@ Loop on_null_stream() {
   return loop_of([](Stream) { Call(nullptr); });
 }
 
+// For one thread only, since it takes the second thread's stream too.
+template <void (*Call)(Stream)>
+Loop on_two_streams_in_turn() {
+  return [](int, int count) {
+    const Stream streams[] = {stopwatch::stream_of(0), stopwatch::stream_of(1)};
+    for (int i = 0; i < count; i++) Call(streams[i % 2]);
+  };
+}
+
 struct Row {
   const char *title;
   Loop ours, theirs;
@@ -152,6 +161,9 @@ std::vector<Row> rows() {
        on_own_stream<take_lock<GPULEASE_LOCK_STREAM_WAITS>>(), lock, 1 / 3.0, 0, 4, false},
       {"The same on the null stream", on_null_stream<take_lock<GPULEASE_LOCK_STREAM_WAITS>>(),
        on_null_stream<take_original_lock>(), 0, 0, 0, false},
+      {"The same on two streams in turn",
+       on_two_streams_in_turn<take_lock<GPULEASE_LOCK_STREAM_WAITS>>(),
+       on_two_streams_in_turn<take_original_lock>(), 0, 0, 0, false},
       {"Host-waits lock; a mutex and an event",
        on_own_stream<take_lock<GPULEASE_LOCK_HOST_WAITS>>(), lock, 0, 0, 0, false},
       {"Exclusive cache; a mutex and an event", on_own_stream<take_exclusive_entry>(), lock, 0, 0,
