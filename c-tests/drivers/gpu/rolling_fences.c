@@ -158,7 +158,6 @@ TEST(a_retire_is_not_busy_under_the_lease_of_the_next_stream) {
 }
 
 TEST(an_exclusive_entry_stays_in_its_own_context) {
-  SKIP_UNLESS(fx()->devices > 1, "it needs two devices");
   resource *cache = open_kind(EXCLUSIVE_CACHE);
   // Enough for some streams of the two devices to share a hint.
   enum { STREAMS = 100 };
@@ -244,6 +243,7 @@ TEST(the_legacy_stream_is_refused_while_a_blocking_stream_is_captured) {
 }
 
 TEST(a_refused_record_does_not_pass_for_the_end_of_the_work) {
+  NEEDS_STANDIN("it makes up the driver's answer");
   void *stream = new_stream(0), *other = new_stream(0);
   // At the release that would start the rolling, and at a later one.
   for (int uses = 2; uses < 5; uses++) {
