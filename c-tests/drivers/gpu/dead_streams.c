@@ -146,13 +146,15 @@ TEST(a_fence_on_a_per_thread_stream_holds_up_no_other_hardware_queue) {
 // rocBLAS's bind reads the handle's old stream, which by the next lease may have been destroyed.
 TEST(on_hip_a_handle_of_a_pool_in_bytes_is_on_no_stream_between_leases) {
   void *stream = new_stream(0);
-  resource *pool = open_kind(POOL_IN_BYTES);
-  drop_reset(pool);
-  // Often enough for a fence to roll, were that allowed.
-  for (int i = 0; i < 5; i++) {
-    const gpulease_lease lease = TAKE_NOW(pool, ITEM, stream);
-    CHECK_EQ(((thing *)lease.value)->bound, stream);
-    CHECK_EQ(((thing *)give_back(lease))->bound, GPU_EITHER(stream, NULL));
+  for (int resets = 0; resets < 2; resets++) {
+    resource *pool = open_kind(POOL_IN_BYTES);
+    if (!resets) drop_reset(pool);
+    // Often enough for a fence to roll, were that allowed.
+    for (int i = 0; i < 5; i++) {
+      const gpulease_lease lease = TAKE_NOW(pool, ITEM, stream);
+      CHECK_EQ(((thing *)lease.value)->bound, stream);
+      CHECK_EQ(((thing *)give_back(lease))->bound, GPU_EITHER(stream, NULL));
+    }
   }
 }
 

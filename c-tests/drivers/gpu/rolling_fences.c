@@ -160,18 +160,17 @@ TEST(a_retire_is_not_busy_under_the_lease_of_the_next_stream) {
 TEST(an_exclusive_entry_stays_in_its_own_context) {
   resource *cache = open_kind(EXCLUSIVE_CACHE);
   // Enough for some streams of the two devices to share a hint.
-  enum { STREAMS = 100 };
-  void *streams[STREAMS], *values[2];
-  for (int i = 0; i < STREAMS; i++) streams[i] = new_stream(i % 2);
-  for (int i = 0; i < 2; i++) values[i] = USE(cache, ITEM, streams[i]);
+  enum { STREAMS = 120 };
+  void *streams[2][STREAMS], *values[2];
+  for (int device = 0; device < 2; device++) {
+    for (int i = 0; i < STREAMS; i++) streams[device][i] = new_stream(device);
+    values[device] = USE(cache, ITEM, streams[device][0]);
+  }
   CHECK_NE(values[0], values[1]);
-  for (int own = 0; own < STREAMS; own += 2) {
-    start_rolling(cache, streams[own]);
-    for (int other = 1; other < STREAMS; other += 2) {
-      CHECK_EQ(USE(cache, ITEM, streams[other]), values[1]);
-      start_rolling(cache, streams[other]);
-      CHECK_EQ(USE(cache, ITEM, streams[own]), values[0]);
-    }
+  for (int device = 0; device < 2; device++) {
+    const int other = 1 - device;
+    for (int i = 0; i < STREAMS; i++) start_rolling(cache, streams[device][i]);
+    for (int i = 0; i < STREAMS; i++) CHECK_EQ(USE(cache, ITEM, streams[other][i]), values[other]);
   }
 }
 
